@@ -1,0 +1,9 @@
+"""Checks and times the operations against their peers and against the memory floor."""
+
+from kernellab.bench.machine import Machine, copy_bandwidth
+from kernellab.bench.results import Results
+from kernellab.bench.rows import Measurement, Row
+from kernellab.bench.runner import run
+from kernellab.bench.timing import Timing, time_calls
+
+__all__ = ["Machine", "Measurement", "Results", "Row", "Timing", "copy_bandwidth", "run", "time_calls"]

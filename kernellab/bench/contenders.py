@@ -1,0 +1,71 @@
+"""Who can take part in a race, and how each is called."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from kernellab.ops.operation import Operation
+from kernellab.workloads import Workload, fields
+from kernellab.workloads.workload import tensor_specs
+
+OURS = "kernellab"
+TORCH = "torch"
+FLAG_GEMS = "flag_gems"
+
+_MOST_COMPILED_INPUTS = 20
+
+Function = Callable[..., Any]
+Entry = Callable[[Operation, Workload, torch.device], Function]
+"""Gives the contender's function for one row. It has the operation's own signature."""
+
+
+class NotEnteredError(Exception):
+    """The contender sits this row out, for the reason given."""
+
+
+def choose_contenders(names: Sequence[str], extra: Mapping[str, Function]) -> dict[str, Entry]:
+    names = fields.items("contenders", names)
+    entries = {name: _BUILT_IN[fields.choice("contenders", name, _BUILT_IN)] for name in names}
+    for name, function in fields.mapping("extra", extra).items():
+        if name in _BUILT_IN:
+            raise ValueError(f"extra: the name {name!r} belongs to a built-in contender")
+        if not callable(function):
+            fields.refuse(f"extra[{name!r}]", "a function", function)
+        entries[name] = _always(function)
+    if not entries:
+        raise ValueError("contenders: there is nobody to time")
+    return entries
+
+
+def _always(function: Function) -> Entry:
+    return lambda operation, workload, device: function
+
+
+def _compiled(operation: Operation, workload: Workload, device: torch.device) -> Function:
+    if sum(spec.count for spec in tensor_specs(workload)) > _MOST_COMPILED_INPUTS:
+        raise NotEnteredError(f"not tried above {_MOST_COMPILED_INPUTS} inputs")
+    # Each row gets a compilation of its own; without the reset, later rows would hit the recompile limit.
+    torch.compiler.reset()
+    function = operation.torch_function
+    return torch.compile(lambda *args, **kwargs: function(*args, **kwargs), fullgraph=True, dynamic=False)
+
+
+def _flag_gems(operation: Operation, workload: Workload, device: torch.device) -> Function:
+    # Its functions are called directly. `flag_gems.enable()` would replace torch's kernels for everyone.
+    package = importlib.import_module(FLAG_GEMS)
+    if package.device != device.type:
+        raise NotEnteredError(f"FlagGems runs on {package.device} here")
+    if not hasattr(package, operation.name):
+        raise NotEnteredError(f"FlagGems has no {operation.name}")
+    function: Function = getattr(package, operation.name)
+    return function
+
+
+_BUILT_IN: dict[str, Entry] = {
+    OURS: lambda operation, workload, device: operation.function,
+    TORCH: lambda operation, workload, device: operation.torch_function,
+    "torch.compile": _compiled,
+    FLAG_GEMS: _flag_gems,
+}

@@ -1,0 +1,107 @@
+"""Measures one workload: builds it, checks every contender, then times them."""
+
+import gc
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from kernellab.bench.contenders import OURS, Entry, Function, NotEnteredError
+from kernellab.bench.devices import free_bytes, is_out_of_memory
+from kernellab.bench.rows import Measurement, Row
+from kernellab.bench.timing import race, rounded
+from kernellab.bench.trial import Trial
+from kernellab.ops import OPERATIONS
+from kernellab.workloads import Workload, estimate_bytes
+
+_LONGEST_REASON = 200
+_FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?(?:[\\/][^\\/\s'"]+)+[\\/]""")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the rows of a run share."""
+
+    entries: Mapping[str, Entry]
+    device: torch.device
+    seconds: float
+    bandwidth_gbs: float
+
+
+def measure(workload: Workload, setup: Setup) -> Row:
+    """Whatever goes wrong is recorded in the row, so that the other rows still run."""
+    if workload.op not in OPERATIONS:
+        return Row(workload, "skipped", f"kernellab has no operation {workload.op!r}")
+    try:
+        _require_memory(estimate_bytes(workload), setup.device)
+        with torch.set_grad_enabled(workload.backward or torch.is_grad_enabled()):
+            return _measure(workload, setup)
+    except Exception as error:
+        if is_out_of_memory(error):
+            return Row(workload, "skipped", f"too large for the device: {_summary(error)}")
+        return Row(workload, "failed", _reason(error))
+
+
+def _measure(workload: Workload, setup: Setup) -> Row:
+    operation, device = OPERATIONS[workload.op], setup.device
+    trial = Trial(operation, workload, device)
+    # Only now is it known whether the result is much larger than the inputs, as a bool tensor's sums are.
+    _require_memory(2 * trial.least_bytes, device)
+    trial.compute_reference()
+
+    path, launches = "", 0
+    functions: dict[str, Function] = {}
+    faults: dict[str, str | None] = {}
+    outcomes: dict[str, Measurement] = {}
+    for name, entry in setup.entries.items():
+        try:
+            function = entry(operation, workload, device)
+            faults[name] = trial.check(function)
+            if name == OURS:
+                explanation = operation.explain(*trial.call.args, **trial.call.kwargs)
+                path, launches = explanation.path, len(explanation.launches)
+            functions[name] = function
+        except Exception as error:
+            outcomes[name] = _untimed(name, error)
+    trial.drop_reference()
+
+    calls = {name: trial.bind(function) for name, function in functions.items()}
+    timings, errors = race(calls, device, setup.seconds)
+    for name, timing in timings.items():
+        outcomes[name] = Measurement("wrong" if faults[name] else "ok", faults[name] or "", timing)
+    outcomes |= {name: _untimed(name, error) for name, error in errors.items()}
+    return Row(
+        workload,
+        least_bytes=trial.least_bytes,
+        floor_us=rounded(trial.least_bytes / setup.bandwidth_gbs / 1e3),
+        path=path,
+        launches=launches,
+        contenders={name: outcomes[name] for name in setup.entries},
+    )
+
+
+def _require_memory(needed: int, device: torch.device) -> None:
+    free = free_bytes(device)
+    if free is not None and needed > free:
+        gc.collect()  # The traceback of an earlier row's error may still hold its tensors.
+        free = free_bytes(device)
+    if free is not None and needed > free:
+        raise MemoryError(f"needs about {needed // 10**6:,} MB, and {free // 10**6:,} MB are free")
+
+
+def _untimed(name: str, error: Exception) -> Measurement:
+    if isinstance(error, NotEnteredError):
+        return Measurement("skipped", str(error))
+    if name == OURS and is_out_of_memory(error):
+        raise error
+    return Measurement("failed", _reason(error))
+
+
+def _reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {_summary(error)}".removesuffix(": ")
+
+
+def _summary(error: Exception) -> str:
+    """One short line without folders, as result files are shared."""
+    return _FOLDERS.sub("", " ".join(str(error).split()))[:_LONGEST_REASON]

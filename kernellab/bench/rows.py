@@ -1,0 +1,67 @@
+"""What was measured for one workload."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kernellab.bench.contenders import OURS, TORCH
+from kernellab.bench.timing import Timing
+from kernellab.workloads import Workload, fields
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One contender on one workload."""
+
+    status: str = "ok"
+    """"ok"; "wrong", which is timed all the same; "failed", if it raised; or "skipped"."""
+    reason: str = ""
+    timing: Timing | None = None
+
+    def __post_init__(self) -> None:
+        fields.choice("status", self.status, ("ok", "wrong", "failed", "skipped"))
+        fields.text("reason", self.reason)
+        if (self.timing is not None) != (self.status in ("ok", "wrong")):
+            raise ValueError("timing: a contender has one exactly when its status is ok or wrong")
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: Workload
+    status: str = "ok"
+    """"ok" if the contenders ran; "skipped"; or "failed", if the workload is no valid call."""
+    reason: str = ""
+    least_bytes: int = 0
+    floor_us: float = 0.0
+    path: str = ""
+    """The path that kernellab chose."""
+    launches: int = 0
+    contenders: Mapping[str, Measurement] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        fields.choice("status", self.status, ("ok", "failed", "skipped"))
+        fields.text("reason", self.reason)
+        fields.integer("least_bytes", self.least_bytes)
+        fields.number("floor_us", self.floor_us, 0)
+        fields.text("path", self.path)
+        fields.integer("launches", self.launches)
+
+    @property
+    def passed(self) -> bool:
+        """False if the workload is no valid call, or kernellab was wrong or failed. Peers do not count."""
+        ours = self.contenders.get(OURS)
+        return self.status != "failed" and (ours is None or ours.status == "ok")
+
+    def speedup(self, contender: str = OURS) -> float | None:
+        """Torch's time over the contender's. None unless the contender was right and torch was timed."""
+        timing = self._credited(contender)
+        baseline = self.contenders[TORCH].timing if TORCH in self.contenders else None
+        return baseline.us / timing.us if timing and baseline else None
+
+    def floor_share(self, contender: str = OURS) -> float | None:
+        """The floor over the contender's time: 1 is the speed of a copy. None unless it was right."""
+        timing = self._credited(contender)
+        return self.floor_us / timing.us if timing else None
+
+    def _credited(self, contender: str) -> Timing | None:
+        measurement = self.contenders.get(contender)
+        return measurement.timing if measurement and measurement.status == "ok" else None

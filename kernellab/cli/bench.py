@@ -1,0 +1,74 @@
+"""Check and time the kernels against torch and the memory floor."""
+
+import argparse
+import sys
+from pathlib import Path
+
+_WRONG = 1
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", metavar="D", help="cpu, cuda or cuda:N (default: the GPU, if there is one)"
+    )
+    parser.add_argument(
+        "--group", metavar="G", nargs="+", action="extend", default=[], help="run only these groups"
+    )
+    parser.add_argument(
+        "--match", metavar="TEXT", default="", help="run only the rows with TEXT in their name"
+    )
+    parser.add_argument("--workloads", metavar="FILE", help="a workload file (default: the standard suite)")
+    parser.add_argument("--out", metavar="FILE", help="save the results as JSON")
+    parser.add_argument(
+        "--peer",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=("torch.compile", "flag_gems"),
+        help="time these too, beside torch",
+    )
+    parser.add_argument("--seconds", metavar="S", type=float, help="the time spent timing each row")
+    parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        return _benchmark(arguments)
+    except (ValueError, OSError) as error:
+        print(f"kernellab bench: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        print("kernellab bench: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _benchmark(arguments: argparse.Namespace) -> int:
+    from kernellab import bench, workloads
+    from kernellab.bench.contenders import OURS, TORCH
+    from kernellab.bench.timing import DEFAULT_SECONDS
+    from kernellab.workloads.documents import check_writable
+
+    chosen = None if arguments.workloads is None else workloads.load(arguments.workloads)
+    if arguments.out is not None:
+        check_writable(arguments.out)
+        if chosen is not None and Path(arguments.out).resolve() == Path(arguments.workloads).resolve():
+            raise ValueError("--out would overwrite the workload file")
+    results = bench.run(
+        chosen,
+        arguments.device,
+        groups=arguments.group,
+        match=arguments.match,
+        contenders=(OURS, TORCH, *arguments.peer),
+        seconds=DEFAULT_SECONDS if arguments.seconds is None else arguments.seconds,
+        progress=not arguments.no_progress,
+    )
+    try:
+        if arguments.out is not None:
+            results.save(arguments.out)
+    finally:
+        print(results)  # A full disk must not cost the table too.
+    if not results.passed:
+        return _WRONG
+    return _INTERRUPTED if results.interrupted else 0

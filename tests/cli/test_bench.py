@@ -1,0 +1,69 @@
+import argparse
+
+import pytest
+
+from kernellab.bench import Results
+from kernellab.cli import bench
+from kernellab.workloads import save
+from tests.bench.operations import (
+    JOIN,
+    THREE_ROWS,
+    install,
+    interrupted_on_the_second_row,
+    off_by_one,
+    raising,
+)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("kernellab.bench.runner.copy_bandwidth", lambda device: 10.0)
+    install(monkeypatch)
+    save([JOIN], "w.json")
+    parser = argparse.ArgumentParser()
+    bench.add_arguments(parser)
+    usual = ["--device", "cpu", "--workloads", "w.json", "--seconds", "0.01", "--out", "r.json"]
+    return lambda *words: bench.run(parser.parse_args([*usual, *words]))
+
+
+def test_it_prints_the_table_and_saves_the_results(command, capsys):
+    assert command("--group", "joins", "--no-progress") == 0
+    assert capsys.readouterr() == (f"{Results.load('r.json')}\n", "")
+
+
+def test_a_wrong_result_exits_with_1(command, monkeypatch, capsys):
+    install(monkeypatch, function=off_by_one)
+    assert command() == 1
+    assert "kernellab WRONG" in capsys.readouterr().out
+    assert Results.load("r.json").rows[0].contenders["kernellab"].status == "wrong"
+
+
+def test_ctrl_c_prints_and_saves_what_was_measured(command, monkeypatch, capsys):
+    install(monkeypatch, function=interrupted_on_the_second_row)
+    save(THREE_ROWS, "w.json")
+    assert command() == 130
+    assert "small" in capsys.readouterr().out
+    assert len(Results.load("r.json").rows) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--out", "missing/r.json"], "its folder does not exist"),
+        (["--out", "."], "not a plain file"),
+        (["--out", "w.json"], "would overwrite the workload file"),
+        (["--workloads", "missing.json"], "missing.json"),
+        (["--group", "nope"], "there is no group 'nope'"),
+        (["--match", "nope"], "none of the chosen workloads"),
+        (["--device", "tpu"], "device: expected"),
+        (["--seconds", "nan"], "seconds: expected"),
+    ],
+)
+def test_bad_input_is_reported_before_anything_is_measured(
+    command, monkeypatch, capsys, tmp_path, words, message
+):
+    monkeypatch.setattr("kernellab.bench.runner.copy_bandwidth", raising(AssertionError("measured")))
+    assert command(*words) == 2
+    assert message in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["w.json"]
