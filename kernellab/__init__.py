@@ -1,3 +1,8 @@
 """Triton and CPU tensor kernels that stand in for torch's."""
 
+from kernellab.ops import explain
+from kernellab.ops.cat.api import cat
+from kernellab.runtime.backends import backend
+
+__all__ = ["backend", "cat", "explain"]
 __version__ = "0.1.0"

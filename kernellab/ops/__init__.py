@@ -1,0 +1,22 @@
+"""The operations, and the one table that describes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kernellab.ops.cat import CAT
+from kernellab.ops.operation import Operation
+from kernellab.runtime.explanation import Explanation
+
+OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in (CAT,)}
+
+
+def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Explanation:
+    """How `function(*arguments, **keywords)` would run: the path, why others were refused, launches and bytes.
+
+    Nothing is run or written. Bad arguments raise what the call would raise.
+    """
+    for operation in OPERATIONS.values():
+        if function is operation.function:
+            return operation.explain(*arguments, **keywords)
+    names = ", ".join(f"kernellab.{name}" for name in OPERATIONS)
+    raise TypeError(f"explain(): the first argument must be one of {names}, but got {function!r}")

@@ -1,0 +1,108 @@
+"""`kl.cat`: checks the arguments, and sends the call to autograd, a tracer, or straight to the kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function
+
+from kernellab.ops.cat.eager import Tensors, cat_new, cat_out, prepare, prepare_out, survey_checked
+from kernellab.ops.cat.grad import Cat, TransformedCat
+from kernellab.ops.cat.library import cat_traced
+from kernellab.runtime.arguments import as_integer, check_is_tensor
+from kernellab.runtime.explanation import Explanation
+from kernellab.runtime.survey import overriders, survey
+from kernellab.runtime.torch_state import in_transform, is_traced
+
+
+def cat(
+    tensors: Sequence[torch.Tensor], dim: int = 0, *, out: torch.Tensor | None = None, axis: int | None = None
+) -> torch.Tensor:
+    """Join tensors along `dim`, as `torch.cat` does.
+
+    Args:
+        tensors: a list or tuple of tensors on one device, with the same sizes in every other dim. Strides and
+            dtypes may differ, and a tensor of shape (0,) fits any shape.
+        dim: the dim along which they are joined.
+        out: where to write the result. It is resized if its shape is not the result's.
+        axis: another name for `dim`, as in torch.
+
+    Returns:
+        A tensor of the promoted dtype: channels-last if every input is, otherwise contiguous. Or `out`.
+    """
+    if type(dim) is not int or axis is not None or type(tensors) not in (list, tuple) or not tensors:
+        dim = _check_arguments(tensors, dim, axis)
+    tensors = tuple(tensors)
+    if out is None and not is_traced() and not in_transform():
+        found = survey(tensors)
+        if found is not None:
+            fingerprint, addresses, tracked = found
+            if tracked and _needs_gradient(tensors):
+                return Cat.apply(dim, *tensors)  # type: ignore[no-any-return]
+            return prepare(tensors, fingerprint, dim).into_new(addresses)
+    return _cat_slowly(tensors, dim, out)
+
+
+def _cat_slowly(tensors: Tensors, dim: int, out: torch.Tensor | None) -> Any:
+    operands = tensors if out is None else (*tensors, out)
+    if is_traced():
+        _check_are_tensors(tensors, out)
+        return cat_traced(tensors, dim, out)
+    if subclassed := overriders(operands):
+        return handle_torch_function(cat, subclassed, tensors, dim, out=out)
+    if in_transform():
+        _check_are_tensors(tensors, out)
+        if out is not None:
+            raise NotImplementedError("cat(): out= cannot be used with torch.func or forward-mode gradients")
+        return TransformedCat.apply(dim, *tensors)
+    if out is not None:
+        cat_out(tensors, dim, out)
+        return out
+    _check_are_tensors(tensors, out)
+    return Cat.apply(dim, *tensors) if _needs_gradient(tensors) else cat_new(tensors, dim)
+
+
+def explain_cat(
+    tensors: Sequence[torch.Tensor], dim: int = 0, *, out: torch.Tensor | None = None, axis: int | None = None
+) -> Explanation:
+    dim = _check_arguments(tensors, dim, axis)
+    tensors = tuple(tensors)
+    found = survey_checked(tensors)
+    if out is None:
+        return prepare(tensors, found[0], dim).plan.explain()
+    prepared, target, staged = prepare_out(tensors, found, dim, out)
+    notes = []
+    if out.shape != target.shape:
+        notes.append(f"out is resized from {tuple(out.shape)} to {target.shape}")
+    if staged:
+        notes.append(
+            "out may overlap an input, or is a lazy view: one more launch copies a new result into it"
+        )
+    return prepared.plan.explain(tuple(notes))
+
+
+def _check_arguments(tensors: Any, dim: Any, axis: Any) -> int:
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(
+            f"cat(): argument 'tensors' must be tuple of Tensors or a list of them, not {type(tensors).__name__}"
+        )
+    if not tensors:
+        raise ValueError("cat(): expected a non-empty list of Tensors, but tensors is empty")
+    if axis is not None and dim != 0:
+        raise TypeError(f"cat(): axis is another name for dim, but got both: dim={dim!r} and axis={axis!r}")
+    return as_integer("cat", "dim", dim) if axis is None else as_integer("cat", "axis", axis)
+
+
+def _check_are_tensors(tensors: Tensors, out: Any) -> None:
+    for index, tensor in enumerate(tensors):
+        check_is_tensor("cat", f"tensors[{index}]", tensor)
+    if out is not None:
+        check_is_tensor("cat", "out", out)
+
+
+def _needs_gradient(tensors: Tensors) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return False

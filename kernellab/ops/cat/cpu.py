@@ -1,0 +1,62 @@
+"""Runs a plan with the compiled CPU kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernellab.ops.cat import cpu_kernels
+from kernellab.ops.cat.conversion import Conversion
+from kernellab.ops.cat.cpu_elements import make_copy_elements
+from kernellab.ops.cat.plan import Plan
+from kernellab.ops.cat.plan_cpu import BODY, HEADER, RUNS, TILES, ZIP, Loop
+from kernellab.runtime.cpu.jit import c_function
+from kernellab.runtime.cpu.threads import Words, spread
+
+
+def bind(plan: Plan) -> Callable[[Any, int], None]:
+    """A function of the inputs' addresses and the target's."""
+    loops = [(*_link(loop), loop.items, loop.parts) for loop in plan.loops]
+
+    def run(addresses: Any, target: int) -> None:
+        if type(addresses) is list:
+            addresses = np.array(addresses, np.int64)
+        for kernel, table, items, parts in loops:
+            spread(kernel, table, addresses, target, items, parts)
+
+    return run
+
+
+def _link(loop: Loop) -> tuple[int, Words]:
+    """The loop's kernel, and its table with the addresses of the bodies filled in."""
+    path, moves = loop.routes[0]
+    if path is ZIP:
+        return _zip(int(moves.run_bytes[0]), len(moves)), loop.table
+    table = loop.table.copy()
+    records = table[HEADER:].reshape(table[0], -1)
+    for path, moves in loop.routes:
+        records[: len(moves), BODY] = _body(path.name, moves.conversion)
+        records = records[len(moves) :]
+    return _fixed(cpu_kernels.walk), table
+
+
+@functools.cache
+def _fixed(function: Callable[..., None]) -> int:
+    return c_function(function)
+
+
+@functools.cache
+def _zip(itemsize: int, count: int) -> int:
+    return c_function(cpu_kernels.make_zip(itemsize, count), f"{count}x{itemsize}")
+
+
+@functools.cache
+def _body(path: str, conversion: Conversion) -> int:
+    if path == RUNS.name:
+        return _fixed(cpu_kernels.copy_runs)
+    if path == TILES.name:
+        itemsize = conversion.source.itemsize
+        return c_function(cpu_kernels.make_transpose_tiles(itemsize), str(itemsize))
+    variant = f"{conversion.source}_{conversion.action.name}_{conversion.target}".replace("torch.", "")
+    return c_function(make_copy_elements(conversion), variant)

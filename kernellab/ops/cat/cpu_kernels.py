@@ -1,0 +1,180 @@
+"""The CPU kernels of `cat`.
+
+`walk` cuts a range of work into two-dimensional blocks and hands each to a *body*, which copies
+
+    target[row * target_pitch + column * target_step] = source[row * source_pitch + column * source_step]
+
+for `rows` by `width` elements. All addresses and strides are in bytes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kernellab.ops.cat.plan_cpu import BODY, COUNT, DIMS, FIRST, HEADER, INPUT, OFFSET, SHARE, SOURCE_SKIP
+from kernellab.runtime.cpu.jit import helper
+from kernellab.runtime.cpu.memory import call, memcpy, move, pointer, stack_bytes, transpose_block
+
+_LIBRARY_COPY_BYTES = 8192
+_TILE_BYTES = 256
+_TILE_ROWS = 64
+_BUFFER_BYTES = _TILE_BYTES * _TILE_ROWS
+
+
+def walk(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+    words = pointer(table, np.int64)
+    count, rank, band_items = words[0], words[1], words[2]
+    record_words = DIMS + 3 * rank
+    band = start // band_items
+
+    index, beyond = 0, count
+    while beyond - index > 1:
+        middle = (index + beyond) >> 1
+        if words[HEADER + middle * record_words + FIRST] <= start - band * band_items:
+            index = middle
+        else:
+            beyond = middle
+
+    while start < stop:
+        record = pointer(table + 8 * (HEADER + index * record_words), np.int64)
+        done = start - band * band_items - record[FIRST]
+        taken = min(record[SHARE] - done, stop - start)
+        element = band * record[SHARE] + done
+        end = min(element + taken, record[COUNT])
+        source = pointer(addresses, np.int64)[record[INPUT]] + record[SOURCE_SKIP]
+        width, height = record[DIMS], record[DIMS + 1]
+        source_step, source_pitch = record[DIMS + rank], record[DIMS + rank + 1]
+        target_step, target_pitch = record[DIMS + 2 * rank], record[DIMS + 2 * rank + 1]
+
+        while element < end:
+            origin, destination = source, target + record[OFFSET]
+            rest, column, row, dim = element, 0, 0, 0
+            while rest:
+                rest, position = rest // record[DIMS + dim], rest % record[DIMS + dim]
+                origin += position * record[DIMS + rank + dim]
+                destination += position * record[DIMS + 2 * rank + dim]
+                column = position if dim == 0 else column
+                row = position if dim == 1 else row
+                dim += 1
+            columns = min(width - column, end - element)
+            rows = min(height - row, (end - element) // width) if columns == width and height > 1 else 1
+            block = (origin, destination, columns, rows, source_step, target_step, source_pitch, target_pitch)
+            call(record[BODY], block)
+            element += columns * rows
+
+        start += taken
+        index += 1
+        if index == count:
+            index, band = 0, band + 1
+
+
+@helper
+def _copy_run(target: int, source: int, size: int) -> None:
+    """A short run is two moves that overlap in the middle, which needs no loop over its odd bytes."""
+    if size > 32:
+        if size >= _LIBRARY_COPY_BYTES:
+            memcpy(target, source, size)
+            return
+        at = 0
+        while at < size - 64:
+            move(target + at, source + at, 64)
+            at += 64
+        if at < size - 32:
+            move(target + at, source + at, 32)
+        move(target + size - 32, source + size - 32, 32)
+    elif size >= 16:
+        move(target, source, 16)
+        move(target + size - 16, source + size - 16, 16)
+    elif size >= 8:
+        move(target, source, 8)
+        move(target + size - 8, source + size - 8, 8)
+    elif size >= 4:
+        move(target, source, 4)
+        move(target + size - 4, source + size - 4, 4)
+    else:
+        move(target, source, 1)
+        move(target + (size >> 1), source + (size >> 1), 1)
+        move(target + size - 1, source + size - 1, 1)
+
+
+def copy_runs(
+    source: int,
+    target: int,
+    width: int,
+    rows: int,
+    source_step: int,
+    target_step: int,
+    source_pitch: int,
+    target_pitch: int,
+) -> None:
+    """The body for rows that are contiguous on both sides."""
+    for row in range(rows):
+        _copy_run(target + row * target_pitch, source + row * source_pitch, width * source_step)
+
+
+def make_transpose_tiles(itemsize: int) -> Callable[..., None]:
+    """The body for a source that is contiguous down its columns."""
+    side = 16 // itemsize
+    tile_width = _TILE_BYTES // itemsize
+
+    def transpose_tiles(
+        source: int,
+        target: int,
+        width: int,
+        rows: int,
+        source_step: int,
+        target_step: int,
+        source_pitch: int,
+        target_pitch: int,
+    ) -> None:
+        # Rows a power of two apart compete for the same few cache lines. Through a buffer, each side is
+        # touched in whole lines, once.
+        buffer = stack_bytes(_BUFFER_BYTES)
+        top = 0
+        while top < rows:
+            down = min(_TILE_ROWS, rows - top)
+            left = 0
+            while left < width:
+                across = min(tile_width, width - left)
+                origin = source + left * source_step + top * itemsize
+                blocked_across, blocked_down = across & -side, down & -side
+                for column in range(0, blocked_across, side):
+                    for row in range(0, blocked_down, side):
+                        place = buffer + row * _TILE_BYTES + column * itemsize
+                        at = origin + column * source_step + row * itemsize
+                        transpose_block(place, _TILE_BYTES, at, source_step, itemsize)
+                for row in range(down):
+                    line = target + (top + row) * target_pitch + left * itemsize
+                    filled = blocked_across if row < blocked_down else 0
+                    if filled:
+                        _copy_run(line, buffer + row * _TILE_BYTES, filled * itemsize)
+                    for column in range(filled, across):
+                        move(
+                            line + column * itemsize, origin + column * source_step + row * itemsize, itemsize
+                        )
+                left += across
+            top += down
+
+    return transpose_tiles
+
+
+def make_zip(itemsize: int, count: int) -> Callable[..., None]:
+    """The kernel for `count` vectors that become the columns of a matrix. LLVM turns it into shuffles."""
+    word = np.dtype(f"u{itemsize}").type
+
+    def zip_columns(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+        inputs, sources = pointer(table, np.int64), pointer(addresses, np.int64)
+        first = pointer(sources[inputs[0]], word)
+        second = pointer(sources[inputs[1]], word)
+        third = pointer(sources[inputs[min(2, count - 1)]], word)
+        fourth = pointer(sources[inputs[count - 1]], word)
+        result = pointer(target, word)
+        for row in range(start, stop):
+            result[count * row] = first[row]
+            result[count * row + 1] = second[row]
+            if count > 2:
+                result[count * row + 2] = third[row]
+            if count > 3:
+                result[count * row + 3] = fourth[row]
+
+    return zip_columns

@@ -1,0 +1,100 @@
+"""Runs a plan with the Triton kernels, on a GPU or in the interpreter."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernellab.ops.cat import gpu_kernels
+from kernellab.ops.cat.conversion import Action
+from kernellab.ops.cat.plan import Plan
+from kernellab.ops.cat.plan_gpu import DIMS, FIRST, INLINE, USUAL_RANK, Launch, Shape
+from kernellab.runtime.gpu import launch as launcher
+from kernellab.runtime.gpu.upload import upload
+from kernellab.runtime.gpu.variant import Variant, triton_dtype
+
+Run = Callable[[Any, int], None]
+
+
+def bind(plan: Plan) -> Run:
+    """A function of the inputs' addresses and the target's."""
+    runs = [
+        (_bind_table if launch.needs_table else _bind_arguments)(launch, plan.target.device)
+        for launch in plan.launches
+    ]
+    if len(runs) == 1:
+        return runs[0]
+
+    def run(addresses: Any, target: int) -> None:
+        for one in runs:
+            one(addresses, target)
+
+    return run
+
+
+def variant_of(launch: Launch) -> Variant:
+    source, target, action, *_ = launch.conversion
+    index = f"i{8 * launch.records.itemsize}"
+    return _variant(launch.kernel, source, target, action, launch.shape, launch.rank, index)
+
+
+@functools.cache
+def _variant(
+    name: str, source: torch.dtype, target: torch.dtype, action: Action, shape: Shape, rank: int, index: str
+) -> Variant:
+    kernel = getattr(gpu_kernels, name)
+    inline = INLINE if rank == USUAL_RANK else 1
+    kinds = {
+        "target": "i64",
+        "table": "i64",
+        "addresses": ("i64",) * inline,
+        "records": (index,) * (inline * (DIMS + 3 * rank)),
+        **dict.fromkeys(("count", "slots", "skip"), "i32"),
+    }
+    constants = {
+        "SOURCE": triton_dtype(source),
+        "TARGET": triton_dtype(target),
+        "ACTION": action.value,
+        "RANK": rank,
+        "ROWS": shape.rows,
+        "COLUMNS": shape.columns,
+        "LANES": shape.lanes,
+    }
+    return Variant(
+        kernel, kinds, {key: constants[key] for key in kernel.arg_names[len(kinds) :]}, shape.warps
+    )
+
+
+def _bind(launch: Launch, fixed: list[int], device: torch.device) -> launcher.Launch:
+    scalars = [len(launch.records), len(launch.owners), launch.conversion.source_skip]
+    return launcher.bind(variant_of(launch), (launch.programs,), fixed + scalars, device)
+
+
+def _bind_arguments(launch: Launch, device: torch.device) -> Run:
+    count = len(launch.records)
+    fields = np.zeros((launch.records.shape[1], INLINE), np.int64)
+    fields[FIRST] = len(launch.owners)
+    fields[:, :count] = launch.records.T
+    start = _bind(launch, [0] * (INLINE - count) + fields.ravel().tolist(), device)
+    inputs = launch.route.moves.inputs.tolist()
+    leading = inputs == list(range(count))
+
+    def run(addresses: Any, target: int) -> None:
+        start(target, 0, *(addresses[:count] if leading else [addresses[index] for index in inputs]))
+
+    return run
+
+
+def _bind_table(launch: Launch, device: torch.device) -> Run:
+    kinds = variant_of(launch).kinds
+    start = _bind(launch, [0] * (len(kinds["addresses"]) + len(kinds["records"])), device)
+    inputs = launch.route.moves.inputs
+    layouts = launch.records.tobytes() + launch.owners.tobytes()
+
+    def run(addresses: Any, target: int) -> None:
+        table = upload((np.asarray(addresses)[inputs], layouts), device)
+        start(target, table.data_ptr())
+
+    return run

@@ -1,0 +1,267 @@
+# mypy: disable-error-code="no-untyped-def"
+"""The Triton kernels of `cat`. `gpu_records` describes their arguments, and `plan_gpu` chooses among them."""
+
+import triton
+import triton.language as tl
+
+from kernellab.ops.cat import plan_gpu
+from kernellab.ops.cat.conversion import Action
+from kernellab.ops.cat.gpu_records import (
+    DIMS,
+    FIRST,
+    OFFSET,
+    SHARE,
+    dim_of,
+    divide,
+    elements_from,
+    field,
+    find_block,
+    find_record,
+    locate,
+)
+
+_NEGATE = tl.constexpr(Action.NEGATE.value)
+_TRUTH = tl.constexpr(Action.TRUTH.value)
+_ZERO = tl.constexpr(Action.ZERO.value)
+_SHIFT_MARGIN = tl.constexpr(plan_gpu.SHIFT_MARGIN)
+
+
+@triton.jit
+def _convert(value, TARGET: tl.constexpr, ACTION: tl.constexpr):
+    """Like torch, round to a half type through float32. bfloat16 goes by bits: the interpreter truncates it."""
+    if value.dtype == tl.bfloat16:
+        value = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    if ACTION == _NEGATE:
+        # Subtracting from zero would leave the sign of a floating-point zero as it is.
+        value = value * -1.0 if value.dtype.is_floating() else 0 - value
+    elif ACTION == _TRUTH:
+        value = (value != 0).to(tl.uint8)
+    elif ACTION == _ZERO:
+        value = tl.full(value.shape, 0, tl.uint8)
+    if TARGET == tl.bfloat16:
+        value = value.to(tl.float32)
+        bits = value.to(tl.uint32, bitcast=True)
+        rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+        value = rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    elif TARGET == tl.float16:
+        value = value.to(tl.float32)
+    return value.to(TARGET)
+
+
+@triton.jit
+def _as_pointer(address, DTYPE: tl.constexpr, LANES: tl.constexpr):
+    """The compiler widens accesses only if it is told the alignment, which the plan has checked."""
+    pointer = address.to(tl.pointer_type(DTYPE))
+    return tl.multiple_of(pointer, LANES * DTYPE.primitive_bitwidth // 8)
+
+
+@triton.jit
+def copy_runs(
+    target,
+    table,
+    addresses,
+    records,
+    count,
+    slots,
+    skip,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    LANES: tl.constexpr,
+):
+    """target[offsets of i] = source[offsets of i], for `COLUMNS` accesses i in the target's order."""
+    source, record, start, stop = find_block(table, addresses, records, count, slots, COLUMNS)
+    index = start + tl.arange(0, COLUMNS)[:, None]
+    inside = index < tl.minimum(stop, elements_from(record, 0, RANK))
+    source_at, target_at = locate(record, index, 0, RANK)
+    target_at += field(record, OFFSET)
+
+    lanes = tl.arange(0, LANES)[None, :]
+    values = tl.load(_as_pointer(source + skip, SOURCE, LANES) + (source_at * LANES + lanes), mask=inside)
+    values = _convert(values, TARGET, ACTION)
+    tl.store(_as_pointer(target, TARGET, LANES) + (target_at * LANES + lanes), values, mask=inside)
+
+
+@triton.jit
+def shift_runs(
+    target, table, addresses, records, count, slots, skip, RANK: tl.constexpr, COLUMNS: tl.constexpr
+):
+    """Copy runs of bytes whose source and target are aligned differently, eight bytes at a time.
+
+    Each aligned word of the target is cut from two aligned words of the source. At the ends of a run, where
+    those words would reach outside it, bytes go one by one.
+    """
+    source, record, start, stop = find_block(table, addresses, records, count, slots, COLUMNS)
+    target += field(record, OFFSET)
+    length = field(record, DIMS)
+    words = (length - _SHIFT_MARGIN) >> 3
+    stop = tl.minimum(tl.minimum(stop, start + COLUMNS), words * elements_from(record, 1, RANK))
+
+    index = start + tl.arange(0, COLUMNS)
+    run = divide(index, words)
+    source_at, target_at = locate(record, run, 1, RANK)
+    at = _head(target + target_at) + (index - run * words) * 8
+    origin = source + (source_at + at)
+    aligned = (origin & -8).to(tl.pointer_type(tl.uint64))
+    low, high = tl.load(aligned, mask=index < stop), tl.load(aligned + 1, mask=index < stop)
+    shift = (origin & 7).to(tl.uint64) * 8
+    # Two steps, as a shift by all 64 bits is undefined.
+    word = (low >> shift) | ((high << 1) << (63 - shift))
+    tl.store((target + (target_at + at)).to(tl.pointer_type(tl.uint64)), word, mask=index < stop)
+
+    # The ends of a run belong to the program that has its first word.
+    first_run = divide(start + words - 1, words)
+    while first_run * words < stop:
+        runs = first_run + tl.arange(0, 8)[:, None]
+        source_ends, target_ends = locate(record, runs, 1, RANK)
+        byte = tl.arange(0, 32)[None, :]
+        byte = tl.where(byte < _head(target + target_ends), byte, byte + words * 8)
+        wanted = (runs < divide(stop + words - 1, words)) & (byte < length)
+        value = tl.load(_as_pointer(source, tl.uint8, 1) + (source_ends + byte), mask=wanted)
+        tl.store(_as_pointer(target, tl.uint8, 1) + (target_ends + byte), value, mask=wanted)
+        first_run += 8
+
+
+@triton.jit
+def _head(address):
+    """Bytes before a run's first whole word: at least 7, so that the word below its source is in the run."""
+    return 14 - ((address.to(tl.int32) + 6) & 7)
+
+
+@triton.jit
+def transpose_tiles(
+    target,
+    table,
+    addresses,
+    records,
+    count,
+    slots,
+    skip,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    LANES: tl.constexpr,
+):
+    """Load a tile down its columns, where the source is fastest, and store it along its rows."""
+    source, record, tile, _ = find_block(table, addresses, records, count, slots, 1)
+    width, source_step, target_step = dim_of(record, 0, RANK)
+    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
+    across, down = (width + COLUMNS - 1) // COLUMNS, (height + ROWS - 1) // ROWS
+    strip = divide(tile, across)
+    plane = divide(strip, down)
+    source_at, target_at = locate(record, plane, 2, RANK)
+    target_at += field(record, OFFSET)
+    height = tl.where(plane < elements_from(record, 2, RANK), height, 0)
+    if LANES > 1:
+        # These change no value; they show the compiler what the plan knows.
+        source_pitch, target_step = 1, 1
+        width, source_step, source_at = (
+            _multiple(width, LANES),
+            _multiple(source_step, LANES),
+            _multiple(source_at, LANES),
+        )
+        height, target_pitch, target_at = (
+            _multiple(height, LANES),
+            _multiple(target_pitch, LANES),
+            _multiple(target_at, LANES),
+        )
+
+    columns = (tile - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
+    rows = (strip - plane * down) * ROWS + tl.arange(0, ROWS)
+    values = tl.load(
+        _as_pointer(source + skip, SOURCE, LANES)
+        + (source_at + columns[:, None] * source_step + rows[None, :] * source_pitch),
+        mask=(columns[:, None] < width) & (rows[None, :] < height),
+    )
+    tl.store(
+        _as_pointer(target, TARGET, LANES)
+        + (target_at + rows[:, None] * target_pitch + columns[None, :] * target_step),
+        tl.trans(_convert(values, TARGET, ACTION)),
+        mask=(rows[:, None] < height) & (columns[None, :] < width),
+    )
+
+
+@triton.jit
+def _multiple(value, OF: tl.constexpr):
+    return value // OF * OF
+
+
+@triton.jit
+def _find_column(column, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK: tl.constexpr):
+    """Where a column of the result starts and how it goes on, on both sides, and its record."""
+    source, record = find_record(column, table, addresses, records, count)
+    within = column - field(record, FIRST)
+    _, source_step, target_step = dim_of(record, 0, RANK)
+    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
+    origin = (source + skip).to(tl.pointer_type(SOURCE)) + within * source_step
+    destination = target.to(tl.pointer_type(TARGET)) + (field(record, OFFSET) + within * target_step)
+    return origin, source_pitch, destination, target_pitch, height
+
+
+@triton.jit
+def gather_few_columns(
+    target,
+    table,
+    addresses,
+    records,
+    count,
+    slots,
+    skip,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    """Fill a result that is `slots` columns wide. Lanes lie over several rows, and each keeps its column."""
+    together = records[SHARE * len(addresses)]
+    lane = tl.arange(0, COLUMNS)[None, :]
+    lane_row = divide(lane, slots)
+    origin, source_pitch, destination, target_pitch, height = _find_column(
+        lane - lane_row * slots, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
+    )
+    rows = (tl.program_id(0).to(height.dtype) * ROWS + tl.arange(0, ROWS)[:, None]) * together + lane_row
+    inside = (rows < height) & (lane_row < together)
+    values = tl.load(origin + rows * source_pitch, mask=inside)
+    tl.store(destination + rows * target_pitch, _convert(values, TARGET, ACTION), mask=inside)
+
+
+@triton.jit
+def gather_many_columns(
+    target,
+    table,
+    addresses,
+    records,
+    count,
+    slots,
+    skip,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    """Transpose a tile in which every column may come from another input."""
+    across = (slots + COLUMNS - 1) // COLUMNS
+    strip = divide(tl.program_id(0), across)
+    columns = (tl.program_id(0) - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
+    origin, source_pitch, destination, target_pitch, height = _find_column(
+        tl.minimum(columns, slots - 1), target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
+    )
+    height = tl.where(columns < slots, height, 0)
+    rows = strip.to(height.dtype) * ROWS + tl.arange(0, ROWS)
+    values = tl.load(
+        origin[:, None] + rows[None, :] * source_pitch[:, None], mask=rows[None, :] < height[:, None]
+    )
+    tl.store(
+        destination[None, :] + rows[:, None] * target_pitch[None, :],
+        tl.trans(_convert(values, TARGET, ACTION)),
+        mask=rows[:, None] < height[None, :],
+    )

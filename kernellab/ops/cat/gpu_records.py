@@ -1,0 +1,103 @@
+# mypy: disable-error-code="no-untyped-def"
+"""How a Triton program finds its copy, and the addresses of its elements.
+
+Every `cat` kernel takes the same arguments. A few records come as kernel arguments (`addresses`, and
+`records` field by field) and are picked with selects; more come in a `table` in GPU memory that holds all
+addresses, then all records, then the owner of each slot. Which of the two is a run-time choice, so that the
+number of inputs never compiles anything.
+"""
+
+import triton
+import triton.language as tl
+
+from kernellab.ops.cat import plan_gpu
+
+FIRST = tl.constexpr(plan_gpu.FIRST)
+SHARE = tl.constexpr(plan_gpu.SHARE)
+OFFSET = tl.constexpr(plan_gpu.OFFSET)
+DIMS = tl.constexpr(plan_gpu.DIMS)
+
+
+@triton.jit
+def divide(dividend, divisor):
+    """For numbers that are not negative, where unsigned division takes fewer instructions."""
+    unsigned: tl.constexpr = tl.uint32 if divisor.dtype == tl.int32 else tl.uint64
+    return (dividend.to(unsigned) // divisor.to(unsigned)).to(divisor.dtype)
+
+
+@triton.jit
+def _pick(values, start: tl.constexpr, count: tl.constexpr, owner):
+    value = tl.where(owner < 0, 0, values[start]).to(values[start].dtype)
+    for other in tl.static_range(1, count):
+        value = tl.where(owner == other, values[start + other], value)
+    return value
+
+
+@triton.jit
+def find_record(slot, table, addresses, records, count):
+    """The source address of the copy that owns `slot`, and a handle for `field`. Slots may be a vector."""
+    inline: tl.constexpr = len(addresses)
+    fields: tl.constexpr = len(records) // inline
+    # In the shape of `slot`: the interpreter cannot broadcast the result of a scalar comparison.
+    tabled = table + slot * 0 != 0
+    all_addresses = table.to(tl.pointer_type(tl.int64))
+    all_records = (all_addresses + count).to(tl.pointer_type(records[0].dtype))
+    owners = (all_records + count.to(tl.int64) * fields).to(tl.pointer_type(tl.int32))
+
+    owner = slot * 0
+    for other in tl.static_range(1, inline):
+        owner = tl.where(slot >= records[FIRST * inline + other], other, owner)
+    owner = tl.load(owners + slot, mask=tabled, other=owner)
+    address = tl.load(all_addresses + owner, mask=tabled, other=_pick(addresses, 0, inline, owner))
+    return address, (tabled, all_records + owner.to(tl.int64) * fields, owner, addresses, records)
+
+
+@triton.jit
+def field(record, index: tl.constexpr):
+    tabled, row, owner, addresses, records = record
+    inline: tl.constexpr = len(addresses)
+    return tl.load(row + index, mask=tabled, other=_pick(records, index * inline, inline, owner))
+
+
+@triton.jit
+def dim_of(record, dim: tl.constexpr, RANK: tl.constexpr):
+    """Size, source stride and target stride."""
+    return field(record, DIMS + dim), field(record, DIMS + RANK + dim), field(record, DIMS + 2 * RANK + dim)
+
+
+@triton.jit
+def elements_from(record, FROM: tl.constexpr, RANK: tl.constexpr):
+    """The product of the sizes of the outer dims."""
+    product = field(record, DIMS + FROM)
+    for dim in tl.static_range(FROM + 1, RANK):
+        product *= field(record, DIMS + dim)
+    return product
+
+
+@triton.jit
+def find_block(table, addresses, records, count, slots, BLOCK: tl.constexpr):
+    """This program's source address and record, its first item, and the end of its copy's share of the band."""
+    band = divide(tl.program_id(0), slots)
+    slot = tl.program_id(0) - band * slots
+    address, record = find_record(slot, table, addresses, records, count)
+    share = field(record, SHARE)
+    return address, record, band * share + (slot - field(record, FIRST)) * BLOCK, (band + 1) * share
+
+
+@triton.jit
+def locate(record, index, FROM: tl.constexpr, RANK: tl.constexpr):
+    """Source and target offsets of a position that is counted through the dims from `FROM` outwards.
+
+    Take it for a position along the innermost dim; then each time a dim wraps, add the jump to the next row.
+    """
+    size, source_stride, target_stride = dim_of(record, FROM, RANK)
+    source_at, target_at = index * source_stride, index * target_stride
+    for dim in tl.static_range(FROM + 1, RANK):
+        outer_size, source_pitch, target_pitch = dim_of(record, dim, RANK)
+        # Only padding has size one, and it costs no division.
+        if outer_size > 1:
+            index = divide(index, size)
+            source_at += index * (source_pitch - size * source_stride)
+            target_at += index * (target_pitch - size * target_stride)
+        size, source_stride, target_stride = outer_size, source_pitch, target_pitch
+    return source_at, target_at

@@ -1,0 +1,169 @@
+"""A concatenation as strided copies, one for each input, with as few dims as each copy needs.
+
+From here on nothing knows of ranks, `dim` or memory formats: a copy is sizes and two sets of strides.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+
+from kernellab.ops.cat.conversion import Conversion, conversions
+from kernellab.runtime.layout import Layout, merge_dims
+
+Ints = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
+Dim = tuple[int, ...]
+
+# Along fewer elements than this, gathering from as many streams is as good as transposing tiles.
+_SHORTEST_TILE_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Copies of one kind. Every array has a row for each; offsets and strides are in bytes."""
+
+    conversion: Conversion
+    transposed: bool
+    """Dim 0 is the fastest in the target and dim 1 in the source. Otherwise dims follow the target's order."""
+    inputs: Ints
+    misalignments: Ints
+    """Of the first source element."""
+    offsets: Ints
+    """Of the first target element."""
+    dims: Ints
+    """Shape (copies, 3, rank): sizes, source strides, target strides. Innermost first; at least two dims."""
+    target_misalignment: int
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def select(self, chosen: Mask) -> "Moves":
+        return Moves(
+            self.conversion,
+            self.transposed,
+            self.inputs[chosen],
+            self.misalignments[chosen],
+            self.offsets[chosen],
+            self.dims[chosen],
+            self.target_misalignment,
+        )
+
+    @property
+    def sizes(self) -> Ints:
+        return self.dims[:, 0]
+
+    @property
+    def source_strides(self) -> Ints:
+        return self.dims[:, 1]
+
+    @property
+    def target_strides(self) -> Ints:
+        return self.dims[:, 2]
+
+    @cached_property
+    def elements(self) -> Ints:
+        return np.multiply.reduce(self.sizes, axis=1)
+
+    @cached_property
+    def bytes(self) -> Ints:
+        """Loaded and stored."""
+        return self.elements * (self.conversion.source.itemsize + self.conversion.target.itemsize)
+
+    @cached_property
+    def run_bytes(self) -> Ints:
+        """The length of the innermost dim in the target."""
+        return self.sizes[:, 0] * self.conversion.target.itemsize
+
+    @cached_property
+    def contiguous(self) -> Mask:
+        """Whether neighbours along the fastest dims are neighbours in memory, on both sides."""
+        return (self.source_strides[:, int(self.transposed)] == self.conversion.source.itemsize) & (
+            self.target_strides[:, 0] == self.conversion.target.itemsize
+        )
+
+    def padded_dims(self, rank: int) -> Ints:
+        """A copy of `dims`, with outer dims of size one added."""
+        dims = np.zeros((len(self), 3, rank), np.int64)
+        dims[:, 0] = 1
+        dims[:, :, : self.dims.shape[2]] = self.dims
+        return dims
+
+
+def moves_of(inputs: Sequence[Layout], dim: int, target: Layout) -> list[Moves]:
+    """The copies for any inputs. Inputs that have the same layout are worked out once."""
+    step = target.strides[dim] * target.dtype.itemsize
+    places: defaultdict[Layout, list[tuple[int, int]]] = defaultdict(list)
+    position = 0
+    for index, layout in enumerate(inputs):
+        if len(layout.shape) == len(target.shape):
+            places[layout].append((index, position * step))
+            position += layout.shape[dim]
+
+    kinds: defaultdict[tuple[Conversion, bool], list[tuple[Layout, list[Dim]]]] = defaultdict(list)
+    for layout in places:
+        if 0 in layout.shape:
+            continue
+        flips = (layout.conjugated != target.conjugated, layout.negated != target.negated)
+        for conversion in conversions(layout.dtype, target.dtype, *flips):
+            transposed, dims = _walk(layout, target, conversion)
+            kinds[conversion, transposed].append((layout, dims))
+
+    batches = []
+    for (conversion, transposed), members in kinds.items():
+        rank = max(2, *(len(dims) for _, dims in members))
+        distinct = np.array([dims + [(1, 0, 0)] * (rank - len(dims)) for _, dims in members])
+        rows = [
+            (index, layout.misalignment + conversion.source_skip, offset + conversion.target_skip, member)
+            for member, (layout, _) in enumerate(members)
+            for index, offset in places[layout]
+        ]
+        indices, misalignments, offsets, which = np.array(sorted(rows)).T
+        dims_of_each = distinct.transpose(0, 2, 1)[which]
+        batches.append(
+            Moves(conversion, transposed, indices, misalignments, offsets, dims_of_each, target.misalignment)
+        )
+    return batches
+
+
+def _walk(source: Layout, target: Layout, conversion: Conversion) -> tuple[bool, list[Dim]]:
+    """Whether the copy is a transposition, and its dims."""
+    source_size, target_size = source.dtype.itemsize, target.dtype.itemsize
+    element = (1, conversion.source.itemsize, conversion.target.itemsize)
+    dims: list[Dim] = [
+        (size, source_stride * source_size, target_stride * target_size)
+        for target_stride, size, source_stride in sorted(
+            zip(target.strides, source.shape, source.strides, strict=True)
+        )
+    ]
+    if conversion.is_plain and source_size > element[1]:
+        # A complex128 is two words.
+        dims.insert(0, (source_size // element[1], *element[1:]))
+    dims = merge_dims(dims) or [element]
+
+    fastest = min(range(len(dims)), key=lambda index: dims[index][1] or math.inf)
+    if fastest and dims[0][1] and (dims[0][0] >= _SHORTEST_TILE_SIDE or fastest > 1):
+        dims.insert(1, dims.pop(fastest))
+        return True, dims
+    # Where the target has gaps between elements, each element is a run: other inputs fill the rest of its row.
+    return False, dims if dims[0][2] == element[2] else [element, *dims]
+
+
+def moves_of_contiguous(lengths: Ints, misalignments: Ints, dim: int, target: Layout) -> list[Moves]:
+    """What `moves_of` gives for contiguous inputs of the target's dtype, with no Python for each input."""
+    (conversion,) = conversions(target.dtype, target.dtype, False, False)
+    word = conversion.target.itemsize
+    rows = math.prod(target.shape[:dim])
+    run_bytes = lengths * (math.prod(target.shape[dim + 1 :]) * target.dtype.itemsize)
+    ends = np.add.accumulate(run_bytes)
+    dims = np.empty((len(lengths), 3, 2), np.int64)
+    dims[:] = ((0, rows), (word, 0), (word, ends[-1] if rows > 1 else 0))
+    dims[:, 0, 0] = run_bytes // word
+    if rows > 1:
+        dims[:, 1, 1] = run_bytes
+    moves = Moves(conversion, False, np.arange(len(lengths)), misalignments, ends - run_bytes, dims, 0)
+    return [moves.select(run_bytes > 0)] if rows and ends[-1] else []

@@ -1,0 +1,122 @@
+"""Which CPU kernel does each copy, and how the work is cut up for threads and caches.
+
+The result is written in bands of rows small enough to stay in a core's cache while every input adds its
+share. Items are numbered band by band, so any range of items is a piece of work for one thread.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernellab.ops.cat.moves import Ints, Moves
+from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
+from kernellab.runtime.guards import Guard, Path
+
+HEADER = 3
+"""The table starts with the number of records, their rank, and the items in a band."""
+FIRST, SHARE, COUNT, INPUT, SOURCE_SKIP, OFFSET, BODY, DIMS = range(8)
+"""A record: its first item in a band, its items per band and in all, where it reads and writes, the address
+of its kernel, then sizes, source strides and target strides."""
+
+_BYTES_PER_THREAD = 192 << 10
+_BAND_BYTES = 32 << 10
+_LEAST_SHARE_BYTES = 2 << 10
+_LONG_RUN_BYTES = 4 << 10
+_TILE_ROWS = 64
+
+
+def _zippable(moves: Moves) -> bool:
+    run = int(moves.run_bytes[0])
+    if not 2 <= len(moves) <= 4 or run not in (1, 2, 4, 8) or moves.dims.shape[2] > 2:
+        return False
+    rows = (moves.sizes[0, 1], run, run * len(moves))
+    return bool(
+        (moves.run_bytes == run).all()
+        and (moves.dims[:, :, 1] == rows).all()
+        and moves.contiguous.all()
+        and (moves.offsets == run * np.arange(len(moves))).all()
+    )
+
+
+_ALTERNATING = Guard[Moves](
+    "alternating words",
+    _zippable,
+    lambda moves: "it takes 2 to 4 contiguous inputs that each give every row one word of 1, 2, 4 or 8 bytes",
+)
+
+ZIP = Path("zip", (UNTRANSPOSED, PLAIN, _ALTERNATING))
+RUNS = Path("runs", (UNTRANSPOSED, PLAIN, CONTIGUOUS))
+TILES = Path("tiles", (TRANSPOSED, PLAIN, CONTIGUOUS))
+ELEMENTS = Path[Moves]("elements")
+PATHS = (ZIP, RUNS, TILES, ELEMENTS)
+
+DETAILS = {
+    ZIP.name: "vector shuffles weave the inputs together",
+    RUNS.name: "contiguous runs, copied with vector loads and stores",
+    TILES.name: "transposed in registers, a cached tile at a time",
+    ELEMENTS.name: "one element at a time, vectorised where both sides are contiguous",
+}
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One parallel loop over `items`, which is worth cutting into at most `parts`."""
+
+    routes: tuple[Route, ...]
+    table: Ints
+    items: int
+    parts: int
+
+
+def plan_loops(batches: Sequence[Moves]) -> tuple[Loop, ...]:
+    routes = [found for moves in batches for found in route(PATHS, moves)]
+    loops = [_zip_loop(found) for found in routes if found.path is ZIP]
+    banded = tuple(found for found in routes if found.path is not ZIP)
+    return (*loops, _banded_loop(banded)) if banded else tuple(loops)
+
+
+def _zip_loop(found: Route) -> Loop:
+    moves = found.moves
+    return Loop(
+        (found,), moves.inputs.copy(), int(moves.sizes[0, 1]), int(moves.bytes.sum()) // _BYTES_PER_THREAD
+    )
+
+
+def _banded_loop(routes: tuple[Route, ...]) -> Loop:
+    batches = [moves for _, moves in routes]
+    count = sum(map(len, batches))
+    rank = max(moves.dims.shape[2] for moves in batches)
+    moved = sum(int(moves.bytes.sum()) for moves in batches)
+    bands = _count_bands(batches, count, moved // 2)
+
+    table = np.empty(HEADER + count * (DIMS + 3 * rank), np.int64)
+    records = table[HEADER:].reshape(count, -1)
+    at = 0
+    for moves in batches:
+        rows = records[at : at + len(moves)]
+        at += len(moves)
+        whole = moves.sizes[:, 0] * (_TILE_ROWS if moves.transposed else 1)
+        rows[:, SHARE] = moves.elements if bands == 1 else -(-moves.elements // (bands * whole)) * whole
+        rows[:, COUNT] = moves.elements
+        rows[:, INPUT] = moves.inputs
+        rows[:, SOURCE_SKIP] = moves.conversion.source_skip
+        rows[:, OFFSET] = moves.offsets
+        rows[:, DIMS:] = moves.padded_dims(rank).reshape(len(moves), -1)
+    ends = np.add.accumulate(records[:, SHARE])
+    records[:, FIRST] = ends - records[:, SHARE]
+    table[:HEADER] = count, rank, ends[-1]
+    if bands > 1:
+        bands = int((-(-records[:, COUNT] // records[:, SHARE])).max())
+    return Loop(routes, table, bands * int(ends[-1]), moved // _BYTES_PER_THREAD)
+
+
+def _count_bands(batches: Sequence[Moves], count: int, written: int) -> int:
+    """One, unless inputs alternate so quickly that they share cache lines or pages of the result."""
+    rows = sum(int((moves.elements // moves.sizes[:, 0]).sum()) for moves in batches)
+    if count == 1 or written >= rows * _LONG_RUN_BYTES:
+        return 1
+    bands = min(written // max(_BAND_BYTES, count * _LEAST_SHARE_BYTES), rows // count)
+    if any(moves.transposed for moves in batches):
+        bands = min(bands, rows // (count * _TILE_ROWS))
+    return max(bands, 1)

@@ -1,0 +1,290 @@
+"""Which Triton kernel does each copy, and how its programs share the work.
+
+One launch serves all copies of a kind. Its programs are numbered band by band, and in each band every copy
+has slots in proportion to its size. So a huge input and a tiny one are balanced, and inputs that share rows
+of the result write them at about the same time, while the rows are still in the L2 cache.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from kernellab.ops.cat.conversion import WORDS, Conversion
+from kernellab.ops.cat.moves import Ints, Mask, Moves
+from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
+from kernellab.runtime.guards import Guard, Path
+from kernellab.runtime.layout import ALIGNMENT
+
+FIRST, SHARE, OFFSET, DIMS = range(4)
+"""A record: its first slot in a band, its items per band, where it writes, then sizes, source strides and
+target strides."""
+
+USUAL_RANK = 4
+"""Records have this many dims, or the next power of two that is enough: rank seldom compiles anything."""
+INLINE = 8
+"""Up to this many records of the usual rank travel as kernel arguments. More need a table in GPU memory."""
+
+SHIFT_MARGIN = 22
+"""Bytes at the ends of a run that the shifting kernel moves singly, at least, so as to stay inside it."""
+
+_SECTOR = 32
+_OWN_LAUNCH_BYTES = 16 << 20
+_SHORTEST_SHIFTED_RUN = 96
+_SLOTS_PER_BAND = 256
+_SLOTS_PER_MOVE = 8
+
+
+class Shape(NamedTuple):
+    """What one program handles: `rows` by `columns` accesses of `lanes` elements each, or tiles of elements."""
+
+    rows: int
+    columns: int
+    lanes: int = 1
+    warps: int = 4
+
+
+_VECTOR_BLOCK = Shape(1, 512)
+_SCALAR_BLOCK = Shape(1, 2048)
+_SHIFTED_BLOCK = Shape(1, 1024)
+_FEW_COLUMNS = Shape(16, 128)
+_MANY_COLUMNS = Shape(64, 32)
+_LARGE_TILE = Shape(64, 64)
+_SMALL_TILE = Shape(32, 32)
+_FLAT_TILE = Shape(8, 256)
+
+
+@dataclass(frozen=True)
+class Launch:
+    route: Route
+    kernel: str
+    conversion: Conversion
+    """Between the types that the kernel loads and stores, which for a plain copy may be wider than elements."""
+    shape: Shape
+    records: npt.NDArray[np.signedinteger]
+    """32-bit if every index and offset fits, else 64-bit; the kernel computes in the same type."""
+    owners: npt.NDArray[np.int32]
+    """The record that each slot of a band belongs to."""
+    programs: int
+
+    @property
+    def rank(self) -> int:
+        return (self.records.shape[1] - DIMS) // 3
+
+    @property
+    def needs_table(self) -> bool:
+        return len(self.records) > INLINE or self.rank > USUAL_RANK
+
+
+def _lanes(moves: Moves, width: int) -> int:
+    return max(1, width // max(moves.conversion.source.itemsize, moves.conversion.target.itemsize))
+
+
+def _aligned(moves: Moves, width: int) -> Mask:
+    """Whether every run starts and ends on a boundary of `width` bytes, on the side with larger elements."""
+    lanes = _lanes(moves, width)
+    fastest = int(moves.transposed)
+    source = moves.misalignments | np.bitwise_or.reduce(moves.source_strides[:, 1 + fastest :], axis=1)
+    target = (moves.offsets + moves.target_misalignment) | np.bitwise_or.reduce(
+        moves.target_strides[:, 1:], axis=1
+    )
+    sizes = moves.sizes[:, 0]
+    if moves.transposed:
+        source, sizes = source | moves.source_strides[:, 0], sizes | moves.sizes[:, 1]
+    source &= lanes * moves.conversion.source.itemsize - 1
+    target &= lanes * moves.conversion.target.itemsize - 1
+    return (source | target | (sizes & (lanes - 1))) == 0
+
+
+def _aligned_to(width: int) -> Guard[Moves]:
+    def reason(moves: Moves) -> str:
+        index = moves.inputs[np.argmin(_aligned(moves, width))]
+        return f"runs of input {index} start or end between {width}-byte boundaries, in it or in the result"
+
+    return Guard(f"{width}-byte alignment", lambda moves: _aligned(moves, width), reason)
+
+
+def _is_narrow(moves: Moves) -> bool:
+    return int(moves.run_bytes.sum()) < _SECTOR * len(moves)
+
+
+def _share_rows(moves: Moves) -> bool:
+    rows = moves.sizes[:, 1]
+    if len(moves) < 2 or moves.dims.shape[2] > 2 or rows[0] < _SECTOR or (rows != rows[0]).any():
+        return False
+    return len(moves) > INLINE or int(moves.sizes[:, 0].sum()) <= _FEW_COLUMNS.columns
+
+
+_NARROW = Guard[Moves](
+    "narrow runs",
+    _is_narrow,
+    lambda moves: f"runs average {moves.run_bytes.mean():,.0f} bytes, enough to fill a {_SECTOR}-byte sector",
+)
+_SHARED_ROWS = Guard[Moves](
+    "shared rows",
+    _share_rows,
+    lambda moves: f"it takes several inputs that are matrices with the same {_SECTOR} or more rows",
+)
+_SMALL_ELEMENTS = Guard[Moves](
+    "small elements",
+    lambda moves: moves.conversion.source.itemsize < 4,
+    lambda moves: f"elements of {moves.conversion.source.itemsize} bytes are whole words already",
+)
+_LONG_RUNS = Guard[Moves](
+    "long runs",
+    lambda moves: moves.run_bytes >= _SHORTEST_SHIFTED_RUN,
+    lambda moves: f"a run of {moves.run_bytes.min()} bytes is mostly its two ends",
+)
+_SQUARE = Guard[Moves](
+    "room for a tile",
+    lambda moves: moves.sizes[:, 1] > _FLAT_TILE.rows,
+    lambda moves: f"the source's fastest dim has only {moves.sizes[:, 1].min()} elements",
+)
+
+VECTOR_TILES = Path("vector tiles", (TRANSPOSED, CONTIGUOUS, _SQUARE, _aligned_to(ALIGNMENT)))
+TILES = Path("tiles", (TRANSPOSED,))
+COLUMNS = Path("columns", (UNTRANSPOSED, _NARROW, _SHARED_ROWS))
+VECTOR_RUNS = Path("vector runs", (UNTRANSPOSED, CONTIGUOUS, _aligned_to(ALIGNMENT)))
+WORD_RUNS = Path("word runs", (UNTRANSPOSED, PLAIN, _SMALL_ELEMENTS, CONTIGUOUS, _aligned_to(4)))
+SHIFTED_RUNS = Path("shifted runs", (UNTRANSPOSED, PLAIN, _SMALL_ELEMENTS, CONTIGUOUS, _LONG_RUNS))
+ELEMENTS = Path[Moves]("elements", (UNTRANSPOSED,))
+PATHS = (VECTOR_TILES, TILES, COLUMNS, VECTOR_RUNS, WORD_RUNS, SHIFTED_RUNS, ELEMENTS)
+
+DETAILS = {
+    VECTOR_TILES.name: "tiles transposed on the chip, with 16-byte loads and stores",
+    TILES.name: "tiles transposed on the chip, with coalesced loads and stores of single elements",
+    COLUMNS.name: "each program gathers whole rows from all inputs, so that its stores are coalesced",
+    VECTOR_RUNS.name: "16-byte loads and stores",
+    WORD_RUNS.name: "4-byte loads and stores",
+    SHIFTED_RUNS.name: "aligned 8-byte loads, shifted into aligned 8-byte stores",
+    ELEMENTS.name: "loads and stores of single elements, in the result's order",
+}
+
+
+def plan_launches(batches: Sequence[Moves]) -> tuple[Launch, ...]:
+    return tuple(_launch(found) for moves in batches for found in route(PATHS, moves, _OWN_LAUNCH_BYTES))
+
+
+def _launch(found: Route) -> Launch:
+    if found.path is COLUMNS:
+        return _columns(found)
+    if found.path is SHIFTED_RUNS:
+        return _shifted_runs(found)
+    return _tiles(found) if found.moves.transposed else _runs(found)
+
+
+def _runs(found: Route) -> Launch:
+    path, moves = found
+    width = {VECTOR_RUNS.name: ALIGNMENT, WORD_RUNS.name: 4}.get(path.name, 1)
+    per_access = _lanes(moves, width)
+    conversion, lanes = _as_words(moves.conversion, per_access)
+    shape = (_VECTOR_BLOCK if path is VECTOR_RUNS else _SCALAR_BLOCK)._replace(lanes=lanes)
+    records = _records(moves, per_access)
+    return _banded(
+        found, "copy_runs", conversion, shape, records, moves.elements // per_access, shape.columns
+    )
+
+
+def _shifted_runs(found: Route) -> Launch:
+    moves = found.moves
+    records = _records(moves, None)
+    records[:, DIMS] = moves.run_bytes
+    words = (moves.run_bytes - SHIFT_MARGIN) // 8 * (moves.elements // moves.sizes[:, 0])
+    conversion = Conversion(WORDS[1], WORDS[1])
+    return _banded(found, "shift_runs", conversion, _SHIFTED_BLOCK, records, words, _SHIFTED_BLOCK.columns)
+
+
+def _tiles(found: Route) -> Launch:
+    path, moves = found
+    columns, rows = moves.sizes[:, 0], moves.sizes[:, 1]
+    planes = moves.elements // (columns * rows)
+
+    def tiles(shape: Shape) -> Ints:
+        return -(-columns // shape.columns) * -(-rows // shape.rows) * planes
+
+    # Larger tiles touch longer stretches of memory, and are worth a few idle lanes.
+    other = _SMALL_TILE if path is VECTOR_TILES else _FLAT_TILE
+    usual = _LARGE_TILE if path is VECTOR_TILES else _SMALL_TILE
+    lanes_of = {shape: int(tiles(shape).sum()) * shape.rows * shape.columns for shape in (usual, other)}
+    shape = usual if lanes_of[usual] <= 1.5 * lanes_of[other] else other
+    if path is VECTOR_TILES:
+        shape = shape._replace(lanes=_lanes(moves, ALIGNMENT))
+    return _banded(found, "transpose_tiles", moves.conversion, shape, _records(moves, 1), tiles(shape), 1)
+
+
+def _columns(found: Route) -> Launch:
+    moves = found.moves
+    as_words = WORD_RUNS.admits(moves)
+    per_access = _lanes(moves, 4) if np.all(as_words) else 1
+    conversion, _ = _as_words(moves.conversion, per_access)
+    records = _records(moves, per_access)
+    widths, rows = records[:, DIMS], int(moves.sizes[0, 1])
+    owners = _assign_slots(records, widths)
+    if len(moves) > INLINE:
+        kernel, shape = "gather_many_columns", _MANY_COLUMNS
+        programs = -(-rows // shape.rows) * -(-len(owners) // shape.columns)
+    else:
+        kernel, shape = "gather_few_columns", _FEW_COLUMNS
+        # Lanes take several rows at once. Eight rows of any width are whole sectors.
+        together = shape.columns // len(owners)
+        records[:, SHARE] = together = together // 8 * 8 or together
+        programs = -(-rows // (together * shape.rows))
+    records = _narrowed(records, 1, rows + shape.rows * shape.columns)
+    return Launch(found, kernel, conversion, shape, records, owners, programs)
+
+
+def _as_words(conversion: Conversion, per_access: int) -> tuple[Conversion, int]:
+    """The types and lanes of one access. Plain copies of all dtypes share the same few compiled kernels."""
+    if not conversion.is_plain:
+        return conversion, per_access
+    width = per_access * conversion.source.itemsize
+    word = WORDS[min(width, 8)]
+    return Conversion(word, word), width // word.itemsize
+
+
+def _records(moves: Moves, per_access: int | None) -> Ints:
+    """Records that count in accesses of so many elements, or in bytes for None."""
+    rank = max(USUAL_RANK, 1 << (moves.dims.shape[2] - 1).bit_length())
+    dims = moves.padded_dims(rank)
+    records = np.empty((len(moves), DIMS + 3 * rank), np.int64)
+    records[:, OFFSET] = moves.offsets
+    if per_access:
+        target_unit = per_access * moves.conversion.target.itemsize
+        records[:, OFFSET] //= target_unit
+        dims[:, 1] //= per_access * moves.conversion.source.itemsize
+        dims[:, 2] //= target_unit
+        if per_access > 1:
+            dims[:, 0, 0] //= per_access
+            dims[:, 1:, 0] = 1
+    records[:, DIMS:] = dims.reshape(len(moves), -1)
+    return records
+
+
+def _assign_slots(records: Ints, slots: Ints) -> npt.NDArray[np.int32]:
+    records[:, FIRST] = np.add.accumulate(slots) - slots
+    records[:, SHARE] = 0
+    return np.arange(len(records), dtype=np.int32).repeat(slots)
+
+
+def _banded(
+    found: Route, kernel: str, conversion: Conversion, shape: Shape, records: Ints, items: Ints, block: int
+) -> Launch:
+    """Share out `items` of each copy among programs that take `block` of them."""
+    blocks = int(items.sum()) // block
+    bands = max(1, blocks // max(_SLOTS_PER_BAND, _SLOTS_PER_MOVE * len(records)))
+    # Whole warps' worth, so that a band starts as well aligned as its copy does.
+    step = min(block, 32)
+    shares = -(-items // (bands * step)) * step
+    owners = _assign_slots(records, -(-shares // block))
+    records[:, SHARE] = shares
+    records = _narrowed(records, shape.lanes, int(shares.max()) * bands + block)
+    return Launch(found, kernel, conversion, shape, records, owners, bands * len(owners))
+
+
+def _narrowed(records: Ints, lanes: int, most_items: int) -> npt.NDArray[np.signedinteger]:
+    """The records in 32 bits if that is safe: GPUs divide 64-bit integers several times more slowly."""
+    dims = records[:, DIMS:].reshape(len(records), 3, -1)
+    reach = int((dims[:, :1] * dims[:, 1:]).sum(axis=2).max()) + int(records[:, OFFSET].max())
+    return records.astype(np.int32) if max(reach * lanes, most_items) < 2**31 else records

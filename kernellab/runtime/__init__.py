@@ -1,0 +1,1 @@
+"""What all operations share: layouts, guards, back ends, launches and threads."""

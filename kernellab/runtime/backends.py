@@ -1,0 +1,48 @@
+"""Which kernels serve a call: the tensor's device decides, unless `backend` says otherwise."""
+
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+
+interpreting: ContextVar[bool] = ContextVar("kernellab.interpreting", default=False)
+
+
+def has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def require_triton(purpose: str) -> None:
+    if not has_triton():
+        raise ModuleNotFoundError(
+            f"{purpose} needs Triton, which is not installed. On Linux, run `pip install triton`; "
+            "it has no release for macOS or Windows, where the CPU kernels work without it.",
+            name="triton",
+        )
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Choose the kernels for CPU tensors, in this thread, for the length of a `with` block.
+
+    `"triton"` sends them through the GPU's plans and kernels, in Triton's interpreter: slow, and meant for
+    small inputs. `"auto"` is the default, compiled CPU kernels. CUDA tensors always use Triton on the GPU.
+    """
+    if name not in ("auto", "triton"):
+        raise ValueError(f"backend(): name must be 'auto' or 'triton', but got {name!r}")
+    if name == "triton":
+        require_triton("backend('triton')")
+    token = interpreting.set(name == "triton")
+    try:
+        yield
+    finally:
+        interpreting.reset(token)
+
+
+def backend_name(device: torch.device) -> str:
+    """`cpu`, `triton`, `triton interpreter` or `meta`."""
+    if device.type == "cuda":
+        return "triton"
+    return "triton interpreter" if device.type == "cpu" and interpreting.get() else device.type

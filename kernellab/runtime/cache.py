@@ -1,0 +1,43 @@
+"""A bounded home for plans."""
+
+import threading
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class PlanCache(Generic[Value]):
+    """Forgets its oldest entries when there are too many, or when they describe too many tensors in all.
+
+    `get` is a bare dict lookup, with no lock and no reordering, as it is on the path of every call.
+    """
+
+    def __init__(self, most_entries: int = 1024, most_tensors: int = 200_000) -> None:
+        self._values: dict[Hashable, Value] = {}
+        self._tensors: dict[Hashable, int] = {}
+        self._held_tensors = 0
+        self._most_entries = most_entries
+        self._most_tensors = most_tensors
+        self._lock = threading.Lock()
+        self.get = self._values.get
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def put(self, key: Hashable, value: Value, tensors: int) -> None:
+        # Skipping is harmless, and unlike waiting it cannot hang a child that was forked while the lock was held.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            self._held_tensors += tensors - self._tensors.get(key, 0)
+            self._tensors[key] = tensors
+            self._values[key] = value
+            while len(self._tensors) > 1 and (
+                len(self._tensors) > self._most_entries or self._held_tensors > self._most_tensors
+            ):
+                oldest = next(iter(self._tensors))
+                self._values.pop(oldest, None)
+                self._held_tensors -= self._tensors.pop(oldest)
+        finally:
+            self._lock.release()

@@ -1,0 +1,163 @@
+"""A compiled survey that reads layouts straight from torch's tensor objects.
+
+Asking Python for one tensor's layout takes longer than torch's `cat` spends on that tensor altogether, so
+long lists need this. The C++ structures are private: no offset is assumed. Each is found by looking for
+known values in sample tensors, the whole is checked against torch's public answers, and if anything
+disagrees, tensors are read in Python instead.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from kernellab.runtime.cpu.jit import python_function
+from kernellab.runtime.cpu.memory import pointer
+from kernellab.runtime.layout import ALIGNMENT
+from kernellab.runtime.survey import PLAIN_TYPES, Survey
+
+Words = npt.NDArray[np.int64]
+
+(_ITEMS, _TYPE, _TENSOR, _PARAMETER, _IMPL, _STORAGE, _DATA, _AUTOGRAD, _RANK, _KEYS, _KEY_MASK) = range(11)
+_INLINE_DIMS = 5
+# In words after the rank: sizes, strides, storage offset, element count, then dtype and device in one word.
+_STORAGE_OFFSET = 1 + 2 * _INLINE_DIMS
+_KIND = _STORAGE_OFFSET + 2
+_KIND_MASK = (1 << 32) - 1
+_IMPL_WORDS = 22
+_HEADER = 3
+_DECLINED = -1
+
+
+def _read_fields(
+    fields: Words, items: int, itemsize: int, rank: int, addresses: Words, fingerprint: Words
+) -> int:
+    """Fill `addresses` and `fingerprint` from a tuple of tensors of one kind and rank, or decline."""
+    tracked = 0
+    at = _HEADER
+    for index in range(len(addresses)):
+        tensor = pointer(pointer(items, np.int64)[fields[_ITEMS] + index], np.int64)
+        if tensor[fields[_TYPE]] != fields[_TENSOR] and tensor[fields[_TYPE]] != fields[_PARAMETER]:
+            return _DECLINED
+        impl_address = tensor[fields[_IMPL]]
+        impl = pointer(impl_address, np.int64)
+        dims = pointer(impl_address + 8 * fields[_RANK], np.int64)
+        keys = impl[fields[_KEYS]] & fields[_KEY_MASK]
+        kind = dims[_KIND] & _KIND_MASK
+        if index == 0:
+            fingerprint[0] = keys
+            fingerprint[1] = kind
+            fingerprint[2] = rank
+        if keys != fingerprint[0] or kind != fingerprint[1] or dims[0] != rank or not impl[fields[_STORAGE]]:
+            return _DECLINED
+        tracked |= impl[fields[_AUTOGRAD]] != 0
+
+        sizes = pointer(impl_address + 8 * fields[_RANK] + 8 if rank <= _INLINE_DIMS else dims[1], np.int64)
+        data = pointer(impl[fields[_STORAGE]], np.int64)[fields[_DATA]]
+        addresses[index] = data + dims[_STORAGE_OFFSET] * itemsize
+        fingerprint[at] = addresses[index] & (ALIGNMENT - 1) if data else -1
+        for dim in range(rank):
+            fingerprint[at + 1 + dim] = sizes[dim]
+            fingerprint[at + 1 + rank + dim] = sizes[max(rank, _INLINE_DIMS) + dim]
+        at += 1 + 2 * rank
+    return tracked
+
+
+def decode(fingerprint: bytes) -> tuple[Words, Words, Words]:
+    """Misalignment (-1 for a tensor without memory), sizes and strides: one row for each tensor."""
+    words = np.frombuffer(fingerprint, np.int64)
+    rank = int(words[2])
+    rows = words[_HEADER:].reshape(-1, 1 + 2 * rank)
+    return rows[:, 0], rows[:, 1 : 1 + rank], rows[:, 1 + rank :]
+
+
+def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
+    """The compiled survey, or None if this torch does not lay its tensors out in a way that we can find."""
+    try:
+        with torch.inference_mode(False):
+            fields = _find_fields()
+    except (AttributeError, ValueError, RuntimeError):
+        return None
+    read = python_function(_read_fields, "i8(i8[::1], i8, i8, i8, i8[::1], i8[::1])", nogil=False)
+    empty, int64 = np.empty, np.dtype(np.int64)
+
+    def survey(tensors: tuple[Any, ...]) -> Survey | None:
+        first = tensors[0]
+        rank = first.ndim
+        addresses = empty(len(tensors), int64)
+        fingerprint = empty(_HEADER + len(tensors) * (1 + 2 * rank), int64)
+        tracked = read(fields, id(tensors), first.itemsize, rank, addresses, fingerprint)
+        return None if tracked == _DECLINED else (fingerprint.tobytes(), addresses, tracked)
+
+    return survey if _agrees_with_torch(survey) else None
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
+
+
+def _sample(*shape: int, dtype: torch.dtype = torch.float32, device: str = "cpu") -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
+def _find_fields() -> Words:
+    """Where each field is, in words. A ValueError means that one was not where it can be."""
+    if ctypes.sizeof(ctypes.c_void_p) != 8:
+        raise ValueError("not a 64-bit Python")
+    plain = _sample(1000).as_strided((2, 3, 4, 5, 6), (11, 13, 17, 19, 23), 29).detach()
+    head = _words(id(plain), object.__basicsize__ // 8 + 2)
+    impl = _words(plain._cdata, _IMPL_WORDS)
+    rank = impl.index(plain.numel()) - _KIND + 1
+    if impl[rank : rank + _KIND] != [plain.ndim, *plain.shape, *plain.stride(), 29, plain.numel()]:
+        raise ValueError("sizes and strides are stored differently")
+    deep = _sample(*[1] * (_INLINE_DIMS + 1))
+    if _words(deep._cdata, _IMPL_WORDS)[rank + 1] == 1:
+        raise ValueError("more dims than expected are stored inline")
+    # Only a GPU could show the device's index. It is the byte after the device's type, which this does show.
+    meta = _sample(1, device="meta")
+    if (impl[rank + _KIND] ^ _words(meta._cdata, _IMPL_WORDS)[rank + _KIND]) & _KIND_MASK & ~0xFF0000:
+        raise ValueError("the device does not follow the dtype")
+
+    storage = plain.untyped_storage()
+    storage_at = impl.index(storage._cdata)
+    untracked, tracked = _sample(1), _sample(1).requires_grad_()
+    if (
+        _words(untracked._cdata, _IMPL_WORDS)[storage_at + 1]
+        or not _words(tracked._cdata, _IMPL_WORDS)[storage_at + 1]
+    ):
+        raise ValueError("autograd's data does not follow the storage")
+
+    keys = torch._C._dispatch_keys(plain).raw_repr()
+    with torch.inference_mode():
+        autograd_keys = keys ^ torch._C._dispatch_keys(_sample(1)).raw_repr()
+    return np.array(
+        [
+            tuple.__basicsize__ // 8,
+            head.index(id(torch.Tensor)),
+            *map(id, PLAIN_TYPES),
+            head.index(plain._cdata),
+            storage_at,
+            _words(storage._cdata, 6).index(storage.data_ptr()),
+            storage_at + 1,
+            rank,
+            impl.index(keys),
+            ~autograd_keys,
+        ]
+    )
+
+
+def _agrees_with_torch(survey: Callable[[tuple[Any, ...]], Survey | None]) -> bool:
+    for shape in ((7,), (2, 3, 4, 5, 6), (2, 3, 4, 5, 6, 7, 8)):
+        view = _sample(*shape).transpose(0, -1)[1:]
+        found = survey((view,))
+        if found is None or not isinstance(found[0], bytes) or found[1][0] != view.data_ptr():
+            return False
+        _, sizes, strides = decode(found[0])
+        if tuple(sizes[0]) != view.shape or tuple(strides[0]) != view.stride():
+            return False
+    plain = _sample(2, dtype=torch.complex64)
+    others = (plain.conj(), torch._neg_view(plain), _sample(2), plain.to("meta"), plain[None], None)
+    return survey((plain, plain[1:])) is not None and not any(survey((plain, other)) for other in others)

@@ -1,0 +1,86 @@
+"""What `kl.explain` returns, as text and as a notebook table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch on a GPU, or one parallel loop on the CPU."""
+
+    path: str
+    inputs: int
+    workers: int
+    """Triton programs, or CPU threads."""
+    bytes: int
+    """Loaded and stored. An expanded input counts each time it is loaded."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Refusal:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """How a call would run."""
+
+    operation: str
+    backend: str
+    result: str
+    launches: tuple[Step, ...]
+    refused: tuple[Refusal, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def path(self) -> str:
+        """The paths taken, joined by ` + `, or `nothing` where there is no work."""
+        return " + ".join(dict.fromkeys(step.path for step in self.launches)) or "nothing"
+
+    @property
+    def bytes(self) -> int:
+        return sum(step.bytes for step in self.launches)
+
+    def _headline(self) -> str:
+        launches = _counted(len(self.launches), "launch", "launches")
+        return (
+            f"{self.operation} on {self.backend} gives {self.result}: {launches}, {self.bytes:,} bytes moved"
+        )
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        worker = "thread" if self.backend == "cpu" else "program"
+        rows = [
+            (
+                "runs",
+                step.path,
+                f"{_counted(step.inputs, 'input', 'inputs')}, {_counted(step.workers, worker, worker + 's')}, "
+                f"{step.bytes:,} bytes; {step.detail}",
+            )
+            for step in self.launches
+        ]
+        rows += [("refused", refusal.path, refusal.reason) for refusal in self.refused]
+        return rows + [("note", "", note) for note in self.notes]
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        width = max((len(path) for _, path, _ in rows), default=0)
+        lines = [f"  {verdict:<7}  {path:<{width}}  {text}" for verdict, path, text in rows]
+        return "\n".join([self._headline(), *lines])
+
+    def _repr_html_(self) -> str:
+        body = "".join(_html_row("td", row) for row in self._rows())
+        head = _html_row("th", ("", "path", "why, or how"))
+        return f"<p>{escape(self._headline())}</p><table><thead>{head}</thead><tbody>{body}</tbody></table>"
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
+def _html_row(tag: str, cells: Sequence[str]) -> str:
+    return (
+        "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
+    )

@@ -1,0 +1,1 @@
+"""Compiling and launching Triton kernels, on a GPU or in the interpreter."""

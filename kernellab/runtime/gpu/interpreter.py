@@ -1,0 +1,57 @@
+"""Running one launch in Triton's interpreter, and leaving the process able to compile afterwards.
+
+This module alone touches the interpreter's private parts.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.language import core  # noqa: F401  (Triton patches the modules that it finds in our globals)
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+triton_lock = threading.RLock()
+"""Held while interpreting and while compiling: the interpreter patches Triton for the whole process."""
+
+_SCALARS = {"i32": (np.int32, tl.int32), "i64": (np.int64, tl.int64), "fp32": (np.float32, tl.float32)}
+
+
+def interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any]) -> None:
+    """Run a `triton.jit` function on CPU memory, one program after another."""
+    # Masked-off lanes compute with garbage, and on a GPU nothing warns of that either.
+    with _interpreting(), np.errstate(all="ignore"):
+        interpreter.GridExecutor(_rewritten(kernel.fn), kernel.arg_names, grid)(**arguments)
+
+
+def typed(value: Any, kind: str | tuple[str, ...]) -> Any:
+    """`value` with the type that a compiled kernel would see. The interpreter would guess from its size."""
+    if isinstance(kind, tuple):
+        return tuple(typed(*pair) for pair in zip(value, kind, strict=True))
+    storage, dtype = _SCALARS.get(kind) or (np.uint64, tl.str_to_ty(kind, None))
+    return tl.tensor(interpreter.TensorHandle(np.array([value], storage), dtype), dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _rewritten(function: Callable[..., Any]) -> Any:
+    return interpreter.FunctionRewriter(function).rewrite_ast()
+
+
+def _call_helper(helper: Any, *arguments: Any, **keywords: Any) -> Any:
+    return _rewritten(helper.fn)(*arguments, **keywords)
+
+
+@contextmanager
+def _interpreting() -> Iterator[None]:
+    with triton_lock:
+        patches = interpreter._patch_lang(_call_helper)
+        try:
+            # Jitted helpers, such as tl.sum, refuse to be called outside the compiler.
+            patches.set_attr(JITFunction, "__call__", _call_helper)
+            yield
+        finally:
+            patches.restore()

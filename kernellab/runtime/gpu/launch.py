@@ -1,0 +1,151 @@
+"""Launching a variant at the least cost to the host.
+
+A plan fixes the grid and most arguments; only the leading arguments, which are addresses, change between
+calls. `bind` does everything else once.
+"""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import byref, c_size_t, c_uint, c_void_p
+from itertools import islice
+from typing import Any
+
+import torch
+import triton
+
+from kernellab.runtime.gpu import driver
+from kernellab.runtime.gpu.interpreter import interpret, typed
+from kernellab.runtime.gpu.variant import Variant, compile_for
+from kernellab.runtime.torch_state import current_stream
+
+Launch = Callable[..., None]
+
+# How a compiled kernel takes its parameters is private to Triton, so we pack them ourselves only for
+# versions that were tried on a GPU. Others go through Triton's own launcher.
+_TRIED_VERSIONS = ("3.6",)
+_SCRATCH_POINTERS = 2
+_STRUCT_CODES = {"i32": "i", "fp32": "f"}
+_DYNAMIC_SHARED_MEMORY = 8
+_DEFAULT_SHARED_MEMORY = 48 << 10
+_PARAMETER_BUFFER, _PARAMETER_BUFFER_SIZE = 1, 2
+
+
+def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: torch.device) -> Launch:
+    """A function that takes the leading arguments and launches, on the current stream or in the interpreter.
+
+    `fixed` holds the remaining arguments. Tuples are flattened in both. A CUDA device must be the current one,
+    here and at each launch.
+    """
+    grid = (*grid, 1, 1)[:3]
+    if device.type == "cpu":
+        return functools.partial(_interpret, variant, grid, fixed)
+    driver.ensure_context(device.index)
+    function = _load_directly(variant, device.index) if launches_directly() else None
+    if function is None:
+        return _through_triton(variant, grid, fixed, device.index)
+    return _through_driver(variant, function, grid, fixed, device.index)
+
+
+def launches_directly() -> bool:
+    return ".".join(triton.__version__.split(".")[:2]) in _TRIED_VERSIONS
+
+
+def _nest(variant: Variant, flat: Iterable[float]) -> list[Any]:
+    values = iter(flat)
+    return [
+        tuple(islice(values, len(kind))) if isinstance(kind, tuple) else next(values)
+        for kind in variant.kinds.values()
+    ]
+
+
+def _interpret(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], *leading: int) -> None:
+    values = _nest(variant, (*leading, *fixed))
+    arguments = {
+        name: typed(value, kind) for (name, kind), value in zip(variant.kinds.items(), values, strict=True)
+    }
+    interpret(variant.kernel, grid, {**arguments, **variant.constants})
+
+
+@functools.cache
+def _compiled(variant: Variant, device: int) -> Any:
+    major, minor = torch.cuda.get_device_capability(device)
+    return compile_for(variant, 10 * major + minor)
+
+
+def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: int) -> Launch:
+    with driver.despite_capture():
+        run = _compiled(variant, device)[grid]
+    constants = tuple(variant.constants.values())
+
+    def launch(*leading: int) -> None:
+        run(*_nest(variant, (*leading, *fixed)), *constants, stream=current_stream(device))
+
+    return launch
+
+
+class _LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_memory", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+@functools.cache
+def _load_directly(variant: Variant, device: int) -> c_void_p | None:
+    """The kernel's handle, or None if it needs something that only Triton's launcher provides."""
+    compiled = _compiled(variant, device)
+    needs = compiled.metadata
+    if needs.global_scratch_size or needs.profile_scratch_size or needs.num_ctas != 1:
+        return None
+    cuda = driver.library()
+    module, function = c_void_p(), c_void_p()
+    with driver.despite_capture():
+        driver.check(cuda.cuModuleLoadData(byref(module), compiled.asm["cubin"]))
+        driver.check(cuda.cuModuleGetFunction(byref(function), module, needs.name.encode()))
+        if needs.shared > _DEFAULT_SHARED_MEMORY:
+            driver.check(cuda.cuFuncSetAttribute(function, _DYNAMIC_SHARED_MEMORY, needs.shared))
+    return function
+
+
+@functools.cache
+def _parameters(variant: Variant) -> tuple[struct.Struct, int]:
+    """How the parameters are packed, and how many of them are the variant's own."""
+    kinds = [one for kind in variant.kinds.values() for one in (kind if isinstance(kind, tuple) else (kind,))]
+    codes = "".join(_STRUCT_CODES.get(kind, "q") for kind in kinds)
+    return struct.Struct(codes + "q" * _SCRATCH_POINTERS), len(kinds)
+
+
+def _through_driver(
+    variant: Variant, function: c_void_p, grid: tuple[int, ...], fixed: Sequence[float], device: int
+) -> Launch:
+    packing, count = _parameters(variant)
+    leading_count = count - len(fixed)
+    parameters = ctypes.create_string_buffer(packing.size)
+    packing.pack_into(parameters, 0, *[0] * leading_count, *fixed, *[0] * _SCRATCH_POINTERS)
+    size = c_size_t(packing.size)
+    extra = (c_void_p * 5)(
+        _PARAMETER_BUFFER, ctypes.addressof(parameters), _PARAMETER_BUFFER_SIZE, ctypes.addressof(size), None
+    )
+    extra.keeps_alive = size  # type: ignore[attr-defined]
+    config = _LaunchConfig(grid, (32 * variant.warps, 1, 1), _compiled(variant, device).metadata.shared)
+    config_address = byref(config)
+    pack_leading = struct.Struct(f"{leading_count}q").pack_into
+    launch_kernel = driver.library().cuLaunchKernelEx
+    lock = threading.Lock()
+
+    def launch(*leading: int) -> None:
+        with lock:
+            pack_leading(parameters, 0, *leading)
+            config.stream = current_stream(device)
+            if launch_kernel(config_address, function, None, extra):
+                driver.ensure_context(device)
+                driver.check(launch_kernel(config_address, function, None, extra))
+
+    return launch

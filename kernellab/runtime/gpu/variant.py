@@ -1,0 +1,51 @@
+"""A kernel with everything that decides its machine code.
+
+Argument types are spelled out, so Triton never specialises on a value and a new shape compiles nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from kernellab.runtime.gpu.interpreter import triton_lock
+
+Kind = str | tuple[str, ...]
+"""`i32`, `i64`, `fp32`, a pointer such as `*fp32` (passed as an integer address), or a tuple of those."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """Make each one once, in a cached function: compiled code is looked up by the variant's identity."""
+
+    kernel: Any
+    kinds: Mapping[str, Kind]
+    """The run-time arguments. They come first in the kernel's signature, in this order."""
+    constants: Mapping[str, Any]
+    warps: int = 4
+
+
+def compile_for(variant: Variant, capability: int) -> Any:
+    """Compile for a compute capability, such as 90 for an H100. It needs no GPU."""
+    if not isinstance(variant.kernel, triton.JITFunction):
+        raise RuntimeError(
+            "TRITON_INTERPRET=1 keeps Triton from compiling for a GPU. Unset it; "
+            "`with kernellab.backend('triton')` interprets single calls on CPU tensors."
+        )
+    signature = {**variant.kinds, **dict.fromkeys(variant.constants, "constexpr")}
+    with triton_lock:
+        return triton.compile(
+            ASTSource(variant.kernel, signature, dict(variant.constants)),
+            target=GPUTarget("cuda", capability, 32),
+            options={"num_warps": variant.warps, "enable_fp_fusion": True},
+        )
+
+
+def triton_dtype(dtype: torch.dtype) -> Any:
+    """Triton's name for a real dtype. A bool is a byte, as it is in memory."""
+    return tl.uint8 if dtype == torch.bool else getattr(tl, str(dtype).removeprefix("torch."))

@@ -1,0 +1,80 @@
+"""The rules of `out=`. Everything is checked before `out` is resized or written."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from kernellab.runtime.arguments import check_same_device, check_strided
+from kernellab.runtime.layout import Layout
+from kernellab.runtime.overlap import extent, may_overlap_itself
+
+
+def check_out_dtype(operation: str, result: torch.dtype, out: torch.dtype) -> None:
+    if not torch.can_cast(result, out):
+        raise TypeError(f"{operation}(): the result is {result}, which can't be cast to out's dtype, {out}")
+
+
+def check_no_gradient(operation: str, tensors: Sequence[torch.Tensor]) -> None:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        raise RuntimeError(
+            f"{operation}(): functions with out=... arguments don't support automatic differentiation, "
+            "but one of the arguments requires grad"
+        )
+
+
+def target_layout(operation: str, out: Any, result: Layout) -> Layout:
+    """Check `out`, and give the layout that it will have once it is resized to hold `result`."""
+    check_strided(operation, "out", out)
+    layout = Layout.of(out)
+    check_same_device(operation, "out", layout.device, "the input", result.device)
+    check_out_dtype(operation, result.dtype, layout.dtype)
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError(f"{operation}(): out is an inference tensor, and inference mode is off")
+    if layout.shape != result.shape:
+        return layout._replace(shape=result.shape, strides=result.strides)
+    if may_overlap_itself(layout):
+        raise RuntimeError(
+            f"{operation}(): unsupported operation: more than one element of the written-to tensor refers to "
+            f"a single memory location; out has shape {layout.shape} and strides {layout.strides}"
+        )
+    return layout
+
+
+def shares_memory(
+    operation: str,
+    out: torch.Tensor,
+    target: Layout,
+    inputs: Sequence[torch.Tensor],
+    addresses: npt.ArrayLike,
+    spans: npt.NDArray[np.int64],
+) -> bool:
+    """Whether `out` may overlap an input, so that the result has to be staged. A certain overlap raises."""
+    start, stop = extent(out, target.span)
+    starts = np.asarray(addresses)
+    suspects = np.flatnonzero((starts < stop) & (starts + spans > start) & (spans > 0)).tolist()
+    if out.is_meta:
+        suspects = []
+    certain = [index for index in suspects if target.is_dense and Layout.of(inputs[index]).is_dense]
+    certain = certain or [index for index, tensor in enumerate(inputs) if tensor is out]
+    if certain:
+        raise RuntimeError(
+            f"{operation}(): unsupported operation: some elements of input {certain[0]} and the written-to "
+            "tensor refer to a single memory location; clone the input first"
+        )
+    return bool(suspects)
+
+
+def resize(operation: str, out: torch.Tensor, target: Layout) -> None:
+    if out.shape == target.shape:
+        return
+    if out.numel():
+        warnings.warn(
+            f"{operation}(): An output with one or more elements was resized from {list(out.shape)} to "
+            f"{list(target.shape)}. Pass an out of the right shape, or an empty one.",
+            stacklevel=4,
+        )
+    out.resize_(target.shape).as_strided_(target.shape, target.strides)

@@ -1,0 +1,78 @@
+"""Reading a list of tensors as fast as possible: their addresses, and a fingerprint of their layouts.
+
+Equal fingerprints mean equal layouts, so a fingerprint can find a cached plan. Nothing is validated here:
+that happens once, when the plan is made.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from kernellab.runtime.layout import ALIGNMENT
+from kernellab.runtime.torch_state import has_override
+
+Survey = tuple[Hashable, Any, bool]
+"""The fingerprint, the addresses (a list or an int64 array), and whether a tensor may require a gradient."""
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+FEW = 8
+"""Up to this many CUDA tensors are read in Python, which spares most GPU programs the loading of Numba."""
+
+
+def survey(tensors: tuple[Any, ...]) -> Survey | None:
+    """None unless all are plain tensors that have strides and an address."""
+    if not tensors or type(tensors[0]) not in PLAIN_TYPES:
+        return None
+    if len(tensors) > FEW or tensors[0].is_cpu:
+        found = _compiled_survey()(tensors)
+        if found is not None:
+            return found
+    return survey_in_python(tensors)
+
+
+def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
+    fingerprint: list[Hashable] = []
+    addresses = []
+    tracked = False
+    try:
+        for tensor in tensors:
+            if type(tensor) not in PLAIN_TYPES:
+                return None
+            address = tensor.data_ptr()
+            dtype = tensor.dtype
+            addresses.append(address)
+            fingerprint += (
+                tensor.shape,
+                tensor.stride(),
+                dtype,
+                tensor.device,
+                dtype.is_complex and tensor.is_conj(),
+                tensor.is_neg(),
+                address % ALIGNMENT if address else -1,
+            )
+            tracked = tracked or tensor.requires_grad
+    except RuntimeError:
+        return None
+    return tuple(fingerprint), addresses, tracked
+
+
+def overriders(operands: Sequence[Any]) -> list[Any]:
+    """The tensor subclasses that get the first say in a call, through `__torch_function__`."""
+    return [
+        operand
+        for operand in operands
+        if type(operand) not in PLAIN_TYPES
+        and isinstance(operand, torch.Tensor)
+        and type(operand).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and has_override(operand)
+    ]
+
+
+@functools.cache
+def _compiled_survey() -> Callable[[tuple[Any, ...]], Survey | None]:
+    from kernellab.runtime.cpu.tensor_fields import make_survey
+
+    return make_survey() or survey_in_python

@@ -1,0 +1,39 @@
+from contextlib import nullcontext
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import kernellab as kl
+from kernellab.runtime.backends import has_triton
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("triton") and not has_triton():
+        pytest.skip("needs Triton, which exists for Linux only")
+
+
+@pytest.fixture(
+    params=[
+        "cpu",
+        pytest.param("interpreter", marks=pytest.mark.triton),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def backend(request):
+    """Runs a test once with each back end in force, and gives its name."""
+    with kl.backend("triton") if request.param == "interpreter" else nullcontext():
+        yield request.param
+
+
+@pytest.fixture
+def device(backend):
+    """The device on which to make tensors for each back end."""
+    return torch.device("cuda", 0) if backend == "cuda" else torch.device("cpu")
