@@ -1,0 +1,1 @@
+"""The course: pictures, plots and widgets for the notebooks."""
