@@ -75,6 +75,6 @@ def resize(operation: str, out: torch.Tensor, target: Layout) -> None:
         warnings.warn(
             f"{operation}(): An output with one or more elements was resized from {list(out.shape)} to "
             f"{list(target.shape)}. Pass an out of the right shape, or an empty one.",
-            stacklevel=4,
+            stacklevel=5,
         )
     out.resize_(target.shape).as_strided_(target.shape, target.strides)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernellab.ops.cat import cpu_kernels
 from kernellab.ops.cat.conversion import Conversion
-from kernellab.ops.cat.cpu_elements import make_copy_elements
+from kernellab.ops.cat.cpu_elements import make_copy_elements, variant_name
 from kernellab.ops.cat.plan import Plan
 from kernellab.ops.cat.plan_cpu import BODY, HEADER, RUNS, TILES, ZIP, Loop
 from kernellab.runtime.cpu.jit import c_function
@@ -58,5 +58,4 @@ def _body(path: str, conversion: Conversion) -> int:
     if path == TILES.name:
         itemsize = conversion.source.itemsize
         return c_function(cpu_kernels.make_transpose_tiles(itemsize), str(itemsize))
-    variant = f"{conversion.source}_{conversion.action.name}_{conversion.target}".replace("torch.", "")
-    return c_function(make_copy_elements(conversion), variant)
+    return c_function(make_copy_elements(conversion), variant_name(conversion))

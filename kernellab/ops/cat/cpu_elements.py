@@ -5,13 +5,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba.extending import overload
 
 from kernellab.ops.cat.conversion import Action, Conversion
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
+from kernellab.runtime.cpu.jit import helper
 from kernellab.runtime.cpu.memory import pointer
 
 _STRIP = 32
 _SHORT_ROW = 4
+
+_FROM_HALF = {torch.float16: from_float16, torch.bfloat16: from_bfloat16}
+_TO_HALF = {torch.float16: to_float16, torch.bfloat16: to_bfloat16}
+_ACTIONS: dict[Action, Callable[[Any], Any]] = {
+    Action.KEEP: lambda value: value,
+    Action.NEGATE: lambda value: -value,
+    Action.TRUTH: lambda value: value != 0,
+    Action.ZERO: lambda value: 0,
+}
+_BY_NAME: dict[str, Conversion] = {}
 
 
 def _storage(dtype: torch.dtype) -> Any:
@@ -19,16 +31,39 @@ def _storage(dtype: torch.dtype) -> Any:
     return np.dtype(stand_ins.get(dtype) or str(dtype).removeprefix("torch.")).type
 
 
+def _same(value: Any) -> Any:
+    return value
+
+
+def _convert(stored: Any, name: str) -> Any:
+    """Stands for the conversion with a constant name. Numba cannot cache a closure over compiled functions."""
+
+
+@overload(_convert, prefer_literal=True, jit_options={"forceinline": True})
+def _compose_conversion(stored: Any, name: Any) -> Any:
+    source, target, action, *_ = _BY_NAME[name.literal_value]
+    load = _FROM_HALF.get(source) or helper(_same)
+    store = _TO_HALF.get(target) or helper(_same)
+    number = np.float32 if source in _FROM_HALF else _storage(source)
+    # Like torch, we round to a half type through float32.
+    rounded = np.float32 if target in _TO_HALF else _storage(target)
+    act = helper(_ACTIONS[action])
+
+    def convert(stored: Any, name: Any) -> Any:
+        return store(rounded(number(act(load(stored)))))
+
+    return convert
+
+
+def variant_name(conversion: Conversion) -> str:
+    return f"{conversion.source}_{conversion.action.name}_{conversion.target}".replace("torch.", "")
+
+
 def make_copy_elements(conversion: Conversion) -> Callable[..., None]:
-    # These are constants to Numba, which compiles only the branches that they select.
+    name = variant_name(conversion)
+    _BY_NAME[name] = conversion
     source_type, target_type = _storage(conversion.source), _storage(conversion.target)
     source_size, target_size = conversion.source.itemsize, conversion.target.itemsize
-    from_half, to_half = (dtype == torch.float16 for dtype in conversion[:2])
-    from_brain, to_brain = (dtype == torch.bfloat16 for dtype in conversion[:2])
-    number = np.float32 if from_half or from_brain else source_type
-    negate, truth, zero = (
-        conversion.action == action for action in (Action.NEGATE, Action.TRUTH, Action.ZERO)
-    )
 
     def copy_elements(
         source: int,
@@ -40,21 +75,6 @@ def make_copy_elements(conversion: Conversion) -> Callable[..., None]:
         source_pitch: int,
         target_pitch: int,
     ) -> None:
-        def convert(stored: Any) -> Any:
-            value = from_float16(stored) if from_half else from_bfloat16(stored) if from_brain else stored
-            if negate:
-                value = number(-value)
-            if truth:
-                value = number(value != 0)
-            if zero:
-                value = number(0)
-            # Like torch, we round to a half type through float32.
-            if to_half:
-                return to_float16(np.float32(value))
-            if to_brain:
-                return to_bfloat16(np.float32(value))
-            return target_type(value)
-
         if width < _SHORT_ROW and rows > width:
             width, rows = rows, width
             source_step, source_pitch = source_pitch, source_step
@@ -70,10 +90,12 @@ def make_copy_elements(conversion: Conversion) -> Callable[..., None]:
                 line = target + row * target_pitch + left * target_step
                 if source_step == source_size and target_step == target_size:
                     for column in range(across):
-                        pointer(line, target_type)[column] = convert(pointer(origin, source_type)[column])
+                        pointer(line, target_type)[column] = _convert(
+                            pointer(origin, source_type)[column], name
+                        )
                 else:
                     for column in range(across):
-                        value = convert(pointer(origin + column * source_step, source_type)[0])
+                        value = _convert(pointer(origin + column * source_step, source_type)[0], name)
                         pointer(line + column * target_step, target_type)[0] = value
             left += across
 

@@ -221,15 +221,21 @@ def gather_few_columns(
 ):
     """Fill a result that is `slots` columns wide. Lanes lie over several rows, and each keeps its column."""
     together = records[SHARE * len(addresses)]
-    lane = tl.arange(0, COLUMNS)[None, :]
+    lane = tl.arange(0, COLUMNS)
     lane_row = divide(lane, slots)
     origin, source_pitch, destination, target_pitch, height = _find_column(
         lane - lane_row * slots, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
-    rows = (tl.program_id(0).to(height.dtype) * ROWS + tl.arange(0, ROWS)[:, None]) * together + lane_row
-    inside = (rows < height) & (lane_row < together)
-    values = tl.load(origin + rows * source_pitch, mask=inside)
-    tl.store(destination + rows * target_pitch, _convert(values, TARGET, ACTION), mask=inside)
+    top = tl.program_id(0).to(height.dtype) * ROWS * together + lane_row
+    height = tl.where(lane_row < together, height, 0)
+    # Vectors, not a tile, so that nothing is shuffled between threads; and all loads are in flight at once.
+    values = ()
+    for step in tl.static_range(ROWS):
+        row = top + step * together
+        values += (tl.load(origin + row * source_pitch, mask=row < height),)
+    for step in tl.static_range(ROWS):
+        row = top + step * together
+        tl.store(destination + row * target_pitch, _convert(values[step], TARGET, ACTION), mask=row < height)
 
 
 @triton.jit

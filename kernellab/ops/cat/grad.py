@@ -20,14 +20,15 @@ def split_gradient(ctx: Any, gradient: torch.Tensor, needed: Sequence[bool]) -> 
     pieces: list[torch.Tensor | None] = []
     start = 0
     for shape, dtype, wanted in zip(ctx.shapes, ctx.dtypes, needed, strict=True):
-        if len(shape) != gradient.ndim:
-            pieces.append(gradient.new_zeros(shape, dtype=dtype) if wanted else None)
-            continue
-        piece = gradient.narrow(dim, start, shape[dim]) if wanted else None
-        pieces.append(
-            piece.real if piece is not None and piece.is_complex() and not dtype.is_complex else piece
-        )
-        start += shape[dim]
+        legacy_empty = len(shape) != gradient.ndim
+        length = 0 if legacy_empty else shape[dim]
+        piece = None
+        if wanted:
+            piece = gradient.narrow(dim, start, length)
+            piece = piece.reshape(0) if legacy_empty else piece
+            piece = piece.real if piece.is_complex() and not dtype.is_complex else piece
+        pieces.append(piece)
+        start += length
     return pieces
 
 

@@ -1,0 +1,125 @@
+"""`cat` with autograd, `torch.func`, `torch.compile`, tracers and subclasses."""
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import kernellab as kl
+from tests.ops.cat.cases import assert_same, values
+
+
+def gradients(cat, tensors, dim):
+    leaves = [
+        tensor.detach().requires_grad_(tensor.is_floating_point() or tensor.is_complex())
+        for tensor in tensors
+    ]
+    result = cat(leaves, dim)
+    weights = values(*result.shape, dtype=result.dtype, device=result.device)
+    return torch.autograd.grad(result, [leaf for leaf in leaves if leaf.requires_grad], weights)
+
+
+@pytest.mark.parametrize("repeats", [1, 4])
+def test_gradients_of_mixed_inputs(device, repeats):
+    dtypes = [torch.float16, torch.int16, torch.float32, torch.complex64]
+    tensors = [values(2, 1 + at, dtype=dtype, device=device) for at, dtype in enumerate(dtypes)]
+    tensors = [*tensors, torch.empty(0, device=device)] * repeats
+    for ours, theirs in zip(gradients(kl.cat, tensors, -1), gradients(torch.cat, tensors, -1), strict=True):
+        assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_a_cached_plan_does_not_hide_a_gradient(device, count):
+    tensors = [values(3, device=device) for _ in range(count)]
+    assert not kl.cat(tensors).requires_grad
+    tensors[-1] = torch.nn.Parameter(tensors[-1])
+    assert kl.cat(tensors).requires_grad
+    with torch.no_grad():
+        assert not kl.cat(tensors).requires_grad
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_func_transforms(device, dim):
+    batch, shared, empty = (values(*shape, device=device) for shape in [(2, 4, 3), (2, 3), (0,)])
+
+    def using(cat):
+        return lambda tensor: cat([tensor.sin(), empty, shared], dim)
+
+    for transform in (lambda f: torch.func.vmap(f, 1), lambda f: torch.func.vmap(torch.func.jacrev(f), 1)):
+        torch.testing.assert_close(transform(using(kl.cat))(batch), transform(using(torch.cat))(batch))
+    torch.testing.assert_close(
+        torch.func.jacfwd(using(kl.cat))(shared), torch.func.jacfwd(using(torch.cat))(shared)
+    )
+
+
+def test_opcheck(device):
+    last = values(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last).requires_grad_()
+    matrix = values(3, 4, device=device).requires_grad_()
+    for arguments in [
+        ([last, last], 1, None),
+        ([matrix, values(4, 3, dtype=torch.float16, device=device).T, matrix.new_empty(0)], -1, None),
+        ([matrix.detach()], 0, torch.float16),
+    ]:
+        results = torch.library.opcheck(torch.ops.kernellab.cat.default, arguments)
+        assert set(results.values()) == {"SUCCESS"}
+
+
+def test_compiles_whole_and_once_for_all_sizes(device):
+    torch.compiler.reset()
+    graphs = []
+
+    def compiler(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    def model(cat, left, right):
+        return cat([left.sin(), right.T], dim=-1) * 2
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
+    for width in (5, 6, 9):
+        left, right = values(3, width, device=device).requires_grad_(), values(4, 3, device=device)
+        ours, theirs = compiled(kl.cat, left, right), model(torch.cat, left, right)
+        assert_same(ours, theirs)
+        assert_same(*(torch.autograd.grad(result.sum(), left)[0] for result in (ours, theirs)))
+    assert len(graphs) == 1
+    assert "kernellab.cat" in graphs[0].code
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_inductor_with_out(place):
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True)
+    def join(left, right, out):
+        return kl.cat((left + 1, right), 1, out=out)
+
+    left, right = values(3, 4, device=place), values(3, 2, device=place)
+    out = torch.empty(3, 6, dtype=torch.float64, device=place)
+    join(left, right, out)
+    assert_same(out, torch.cat((left + 1, right), 1).double())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+def test_tracers_see_the_call(trace):
+    traced = trace(lambda tensor: kl.cat([tensor, tensor]), torch.zeros(2))
+    assert traced(torch.tensor([1.0, 2.0])).tolist() == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize("count", [1, 12])
+def test_a_subclass_is_kept(count):
+    class Tagged(torch.Tensor):
+        pass
+
+    class Weight(torch.nn.Parameter):
+        pass
+
+    result = kl.cat([torch.ones(1)] * count + [torch.zeros(1).as_subclass(Tagged)])
+    assert type(result) is Tagged
+    assert result.tolist() == [1] * count + [0]
+    assert kl.cat([torch.ones(1)] * count + [Weight(torch.zeros(1))]).requires_grad
+
+
+def test_a_default_device_does_not_move_the_result():
+    tensor = torch.ones(2)
+    with torch.device("meta"):
+        assert kl.cat([tensor, tensor]).tolist() == [1] * 4

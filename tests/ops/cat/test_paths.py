@@ -1,0 +1,157 @@
+"""Every path is reached, is the one that `explain` names, and gives the right bits."""
+
+import pytest
+import torch
+
+import kernellab as kl
+from kernellab.ops.cat import eager
+from tests.ops.cat.cases import assert_same, check_cat, values
+
+BYTE, HALF, FLOAT, DOUBLE = torch.uint8, torch.float16, torch.float32, torch.float64
+
+
+def rows(*widths, height=70, dtype=FLOAT):
+    return lambda device: [values(height, width, dtype=dtype, device=device) for width in widths]
+
+
+def transposed(height, *widths, dtype=FLOAT):
+    return lambda device: [values(width, height, dtype=dtype, device=device).T for width in widths]
+
+
+def mixed_dtypes(device):
+    return [values(9, 24, dtype=HALF, device=device), values(9, 8, dtype=torch.bfloat16, device=device)]
+
+
+def stepped(device):
+    return [values(9, 60, device=device)[:, ::2], values(9, 90, device=device)[:, ::3]]
+
+
+def stepped_and_transposed(device):
+    return [values(50, 80, device=device)[:, ::2].T] * 2
+
+
+def channels_first_from_last(device):
+    pixels = values(2, 9, 40, 3, device=device).permute(0, 3, 1, 2)
+    return [pixels, values(2, 0, 9, 40, device=device)]
+
+
+def rank_nine(device):
+    return [values(*[3] * 9, device=device)[(slice(2),) * 9]] * 2
+
+
+# name: inputs for dim 1, the CPU's path, Triton's path, Triton's kernel
+CASES = {
+    "aligned": (rows(64, 8, 128), "runs", "vector runs", "copy_runs"),
+    "aligned, many": (rows(*range(4, 80, 4), height=5), "runs", "vector runs", "copy_runs"),
+    "odd floats": (rows(63, 9, 130), "runs", "elements", "copy_runs"),
+    "even halves": (rows(62, 130, dtype=HALF), "runs", "word runs", "copy_runs"),
+    "odd halves": (rows(63, 131, dtype=HALF), "runs", "shifted runs", "shift_runs"),
+    "odd bytes": (rows(1021, 515, 97, dtype=BYTE), "runs", "shifted runs", "shift_runs"),
+    "odd bytes, many": (rows(*range(96, 113), height=9, dtype=BYTE), "runs", "shifted runs", "shift_runs"),
+    "short odd bytes": (rows(33, 41, dtype=BYTE), "runs", "elements", "copy_runs"),
+    "xyz": (rows(1, 1, 1, height=1500), "zip", "columns", "gather_few_columns"),
+    "rgba": (rows(1, 1, 1, 1, height=999, dtype=BYTE), "zip", "columns", "gather_few_columns"),
+    "half pairs": (rows(2, 2, dtype=HALF), "zip", "columns", "gather_few_columns"),
+    "double pairs": (rows(1, 1, dtype=DOUBLE), "zip", "columns", "gather_few_columns"),
+    "narrow, uneven": (rows(3, 1, 7, 2, 5), "runs", "columns", "gather_few_columns"),
+    "narrow, many": (rows(*[1, 2, 3] * 13, height=131), "runs", "columns", "gather_many_columns"),
+    "transposed floats": (transposed(128, 64, 192), "tiles", "vector tiles", "transpose_tiles"),
+    "transposed halves": (transposed(40, 24, 96, dtype=HALF), "tiles", "vector tiles", "transpose_tiles"),
+    "transposed bytes": (transposed(80, 272, 48, dtype=BYTE), "tiles", "vector tiles", "transpose_tiles"),
+    "transposed doubles": (transposed(66, 34, 10, dtype=DOUBLE), "tiles", "vector tiles", "transpose_tiles"),
+    "transposed, odd": (transposed(67, 35, 101), "tiles", "tiles", "transpose_tiles"),
+    "transposed, many": (transposed(33, *range(8, 20)), "tiles", "tiles", "transpose_tiles"),
+    "three channels": (channels_first_from_last, "tiles", "tiles", "transpose_tiles"),
+    "stepped": (stepped, "elements", "elements", "copy_runs"),
+    "stepped and transposed": (stepped_and_transposed, "elements", "tiles", "transpose_tiles"),
+    "mixed dtypes": (mixed_dtypes, "elements", "vector runs", "copy_runs"),
+    "rank nine": (rank_nine, "runs", "elements", "copy_runs"),
+}
+
+
+@pytest.fixture
+def launched(monkeypatch, backend):
+    """The names of the kernels that really run, seen where the runtime is handed them."""
+    names = []
+    monkeypatch.setattr(eager, "_prepared", type(eager._prepared)())
+    if backend == "cpu":
+        from kernellab.ops.cat import cpu, cpu_kernels
+
+        def spread(kernel, *arguments, real=cpu.spread):
+            names.append("walk" if kernel == cpu._fixed(cpu_kernels.walk) else "zip")
+            real(kernel, *arguments)
+
+        monkeypatch.setattr(cpu, "spread", spread)
+    else:
+        from kernellab.runtime.gpu import launch
+
+        def bind(variant, *arguments, real=launch.bind):
+            start = real(variant, *arguments)
+            return lambda *leading: (names.append(variant.kernel.__name__), start(*leading))
+
+        monkeypatch.setattr(launch, "bind", bind)
+    return names
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_path(name, backend, device, launched):
+    make, cpu_path, triton_path, kernel = CASES[name]
+    tensors = make(device)
+    explanation = kl.explain(kl.cat, tensors, 1)
+    assert explanation.path == (cpu_path if backend == "cpu" else triton_path)
+    assert launched == []
+    check_cat(tensors, 1)
+    assert len(launched) == len(explanation.launches)
+    assert set(launched) == {kernel if backend != "cpu" else "zip" if cpu_path == "zip" else "walk"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_nothing_outside_out_is_written(name, device):
+    tensors = CASES[name][0](device)
+    expected = torch.cat(tensors, 1)
+    frame = torch.full((expected.numel() + 512,), 7, dtype=expected.dtype, device=device)
+    out = frame[256:-256].view(expected.shape)
+    kl.cat(tensors, 1, out=out)
+    assert_same(out, expected)
+    assert (frame[:256] == 7).all()
+    assert (frame[-256:] == 7).all()
+
+
+@pytest.mark.parametrize("count", [2, 9, 40])
+@pytest.mark.parametrize("rank", [2, 5, 7])
+def test_one_launch_for_any_count_and_rank(device, launched, count, rank):
+    check_cat([values(*[3] * rank, device=device)[(slice(2),) * rank]] * count, 1)
+    assert len(launched) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["aligned", "odd floats", "odd bytes", "transposed, odd", "transposed, many", "narrow, uneven"]
+)
+def test_bands(name, device, monkeypatch):
+    """Results large enough for several bands take too long in the interpreter, so the bands shrink instead."""
+    from kernellab.ops.cat import plan_cpu, plan_gpu
+
+    monkeypatch.setattr(eager, "_prepared", type(eager._prepared)())
+    for module, constant in [
+        (plan_gpu, "_SLOTS_PER_BAND"),
+        (plan_gpu, "_SLOTS_PER_MOVE"),
+        (plan_cpu, "_BAND_BYTES"),
+        (plan_cpu, "_BYTES_PER_THREAD"),
+    ]:
+        monkeypatch.setattr(module, constant, 1)
+    check_cat(
+        [
+            tensor.T.repeat(1, 3).T if tensor.stride(0) == 1 else tensor.repeat(3, 1)
+            for tensor in CASES[name][0](device)
+        ],
+        1,
+    )
+
+
+def test_torch_cat_is_never_called(device):
+    tensors = [values(3, 4, device=device).requires_grad_(), values(4, 3, dtype=HALF, device=device).T]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        kl.cat(tensors).square().sum().backward()
+    names = {event.name for event in profile.events()}
+    assert "aten::sum" in names
+    assert not names & {"aten::cat", "aten::stack"}

@@ -1,0 +1,77 @@
+"""Many inputs, several threads' worth of data, and results past 2^31 elements."""
+
+import pytest
+import torch
+
+import kernellab as kl
+from tests.ops.cat.cases import check_cat, values
+
+REAL_DEVICES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+
+
+@REAL_DEVICES
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_hundred_thousand_inputs(place, dim):
+    whole = values(200_000, 3, device=place).movedim(0, dim).contiguous()
+    pieces = whole.split([1, 3] * 50_000, dim)
+    assert len(kl.explain(kl.cat, pieces, dim).launches) == 1
+    assert torch.equal(kl.cat(pieces, dim), whole)
+
+
+@REAL_DEVICES
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.int64], ids=str)
+def test_megabytes(place, dtype):
+    def make(*shape):
+        return values(*shape, dtype=dtype, device=place)
+
+    check_cat([make(1031, 1021), make(1031, 515), make(1031, 1)], 1)
+    check_cat([make(1024, 1024), make(1024, 16)], 1)
+    check_cat([make(1027, 515).T, make(515, 64), make(33, 515).T], 1)
+    check_cat([make(1024, 512).T] * 3, 0)
+    check_cat([make(300_001, 1)] * 3, 1)
+    check_cat([make(20_001, width) for width in [1, 2, 3] * 7], 1)
+    check_cat(
+        [make(9, 32, 7, 32, 32).permute(0, 4, 2, 3, 1), make(9, 1, 2, 32, 32).expand(-1, 32, -1, -1, -1)], 2
+    )
+    check_cat([make(2_000_003), make(1), make(777)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("path", "height", "widths", "transposed"),
+    [
+        ("vector runs", 2**20 + 1, (2**14, 2**11), False),
+        ("shifted runs", 1, (2**31 + 7, 1001), False),
+        ("shifted runs", 2**21 + 1, (1021, 515), False),
+        ("elements", 2**25 + 1, (33, 41), False),
+        ("columns", 2**31 + 7, (1, 1), False),
+        ("columns", 2**28 + 1, (1,) * 9, False),
+        ("vector tiles", 2**16, (2**15 + 16, 64), True),
+        ("tiles", 2**16 + 1, (2**15 + 1, 63), True),
+    ],
+)
+def test_past_int32_on_a_gpu(path, height, widths, transposed):
+    if torch.cuda.mem_get_info()[0] < 3.2 * height * sum(widths):
+        pytest.skip("needs more free GPU memory")
+    tensors = []
+    for width in widths:
+        tensor = torch.empty(
+            (width, height) if transposed else (height, width), dtype=torch.uint8, device="cuda"
+        )
+        tensors.append(tensor.random_().T if transposed else tensor.random_())
+    (launch,) = kl.explain(kl.cat, tensors, 1).launches
+    assert launch.path == path
+    assert "64-bit" in launch.detail
+    for piece, tensor in zip(kl.cat(tensors, 1).split(widths, 1), tensors, strict=True):
+        assert torch.equal(piece, tensor)
+    del tensors, tensor, piece
+    torch.cuda.empty_cache()
+
+
+def test_past_int32_on_the_cpu():
+    row = values(1, 2**16 + 1, dtype=torch.uint8)
+    result = kl.cat([row.expand(2**15, -1), row + 1])
+    assert result.numel() > 2**31
+    assert torch.equal(result[:-1].amin(0), row[0])
+    assert torch.equal(result[:-1].amax(0), row[0])
+    assert torch.equal(result[-1], row[0] + 1)
