@@ -1,8 +1,9 @@
 """What `kl.explain` returns, as text and as a notebook table."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+
+from kernellab.runtime.tables import html_table, text_table
 
 
 @dataclass(frozen=True)
@@ -65,22 +66,11 @@ class Explanation:
         return rows + [("note", "", note) for note in self.notes]
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        width = max((len(path) for _, path, _ in rows), default=0)
-        lines = [f"  {verdict:<7}  {path:<{width}}  {text}" for verdict, path, text in rows]
-        return "\n".join([self._headline(), *lines])
+        return f"{self._headline()}\n{text_table(self._rows(), '  ')}".rstrip()
 
     def _repr_html_(self) -> str:
-        body = "".join(_html_row("td", row) for row in self._rows())
-        head = _html_row("th", ("", "path", "why, or how"))
-        return f"<p>{escape(self._headline())}</p><table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        return f"<p>{escape(self._headline())}</p>{html_table(('', 'path', 'why, or how'), self._rows())}"
 
 
 def _counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
-
-
-def _html_row(tag: str, cells: Sequence[str]) -> str:
-    return (
-        "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
-    )

@@ -1,0 +1,15 @@
+"""`kernellab doctor`."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 1 if something is broken. Having no GPU, or no Triton, is not."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from kernellab.lab.checkup import checkup
+
+    report = checkup()
+    print(report)
+    return 0 if report.passed else 1

@@ -1,0 +1,79 @@
+"""`kernellab lab`: a working copy of the course, and JupyterLab on it."""
+
+import argparse
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from kernellab.resources import NOTEBOOKS
+
+_DEFAULT_FOLDER = "kernellab-course"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [DIR] [-- JUPYTER_ARGS]"
+    parser.epilog = "Everything after -- goes to JupyterLab, for example: -- --no-browser --port=8890"
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        default=_DEFAULT_FOLDER,
+        type=Path,
+        metavar="DIR",
+        help=f"your working folder (default: {_DEFAULT_FOLDER}); files already there are never replaced",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if importlib.util.find_spec("jupyterlab") is None:
+        print("kernellab lab: JupyterLab is not installed; run `pip install jupyterlab`", file=sys.stderr)
+        return 1
+    folder = arguments.folder.expanduser().resolve()
+    try:
+        copied, differing = copy_course(folder)
+    except OSError as error:
+        print(f"kernellab lab: cannot put the course in {folder}: {error.strerror}", file=sys.stderr)
+        return 2
+    print(f"The course is in {folder} ({len(copied)} new notebook{'' if len(copied) == 1 else 's'}).")
+    if differing:
+        print(f"Kept your own {', '.join(differing)}. Rename one to get this release's version beside it.")
+    sys.stdout.flush()
+    _serve(folder, arguments.passed_on)
+    return 0
+
+
+def copy_course(folder: Path) -> tuple[list[str], list[str]]:
+    """Copy the notebooks that `folder` lacks. Gives their names, and those of the ones there that differ."""
+    folder.mkdir(parents=True, exist_ok=True)
+    copied, differing = [], []
+    for notebook in sorted(NOTEBOOKS.glob("*.ipynb")):
+        content, copy = notebook.read_bytes(), folder / notebook.name
+        try:
+            file = copy.open("xb")
+        except FileExistsError:
+            if not copy.is_file() or copy.read_bytes() != content:
+                differing.append(notebook.name)
+            continue
+        try:
+            with file:
+                file.write(content)
+        except BaseException:
+            # Half a notebook would pass for the learner's own next time.
+            copy.unlink()
+            raise
+        copied.append(notebook.name)
+    return copied, differing
+
+
+def _serve(folder: Path, jupyter_arguments: list[str]) -> None:
+    from jupyterlab.labapp import LabApp
+
+    os.chdir(folder)
+    start_page = min(NOTEBOOKS.glob("*.ipynb")).name
+    # In this process, so that Ctrl-C and other signals reach Jupyter as they would without us.
+    opening = (
+        []
+        if any("default_url" in word for word in jupyter_arguments)
+        else [f"--LabApp.default_url=/lab/tree/{start_page}"]
+    )
+    LabApp.launch_instance(argv=[*opening, *jupyter_arguments])
