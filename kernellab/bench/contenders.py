@@ -12,6 +12,7 @@ from kernellab.workloads.workload import tensor_specs
 
 OURS = "kernellab"
 TORCH = "torch"
+COMPILED = "torch.compile"
 FLAG_GEMS = "flag_gems"
 
 _MOST_COMPILED_INPUTS = 20
@@ -66,6 +67,6 @@ def _flag_gems(operation: Operation, workload: Workload, device: torch.device) -
 _BUILT_IN: dict[str, Entry] = {
     OURS: lambda operation, workload, device: operation.function,
     TORCH: lambda operation, workload, device: operation.torch_function,
-    "torch.compile": _compiled,
+    COMPILED: _compiled,
     FLAG_GEMS: _flag_gems,
 }

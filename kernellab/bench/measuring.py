@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from kernellab.bench.contenders import OURS, Entry, Function, NotEnteredError
+from kernellab.bench.contenders import COMPILED, OURS, Entry, Function, NotEnteredError
 from kernellab.bench.devices import free_bytes, is_out_of_memory
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import race, rounded
@@ -57,7 +57,8 @@ def _measure(workload: Workload, setup: Setup) -> Row:
     for name, entry in setup.entries.items():
         try:
             function = entry(operation, workload, device)
-            faults[name] = trial.check(function)
+            # Under a torch function mode, torch.compile would compile for the check and again for the timing.
+            faults[name] = trial.check(function, poisoned=device.type == "cpu" and name != COMPILED)
             if name == OURS:
                 explanation = operation.explain(*trial.call.args, **trial.call.kwargs)
                 path, launches = explanation.path, len(explanation.launches)

@@ -1,6 +1,7 @@
 """One workload made ready: its arguments, the reference's result, and the check of a contender."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 from kernellab.bench.comparison import difference
 from kernellab.bench.contenders import Function
+from kernellab.bench.poison import PoisonedAllocations
 from kernellab.bench.timing import synchronize
 from kernellab.ops.operation import Operation
 from kernellab.workloads import Workload, build
@@ -43,7 +45,7 @@ class Trial:
         forward = partial(function, *self.call.args, **self.call.kwargs)
         return (lambda: self._with_gradients(forward())) if self._workload.backward else forward
 
-    def check(self, function: Function) -> str | None:
+    def check(self, function: Function, poisoned: bool) -> str | None:
         """Call a contender once. Says what is wrong with its result, if anything."""
         if self._stale:
             self._build()
@@ -51,7 +53,8 @@ class Trial:
                 self.compute_reference()  # A jagged cotangent fits only the offsets that it was made with.
         self._stale = True  # A contender that raises or is wrong may have damaged the inputs too.
         self._poison_free_memory()
-        result = self.bind(function)()
+        with PoisonedAllocations() if poisoned else nullcontext():
+            result = self.bind(function)()
         synchronize(self._device)
         fault = difference(result, self._expected, *self._tolerance)
         target = self._written_argument()

@@ -67,6 +67,17 @@ def test_an_unwritten_output_does_not_inherit_the_right_answer(device):
     assert statuses(JOIN, device, lazy=lambda tensors, dim: tensors[0].new_empty(8, 48))[-1] == "wrong"
 
 
+@pytest.mark.parametrize("size", [4**power for power in range(2, 11)])
+def test_a_half_written_output_is_wrong_at_any_size(size):
+    def forgetful(tensors, dim):
+        result = torch.empty(2 * size)
+        result[:size] = tensors[0]
+        return result
+
+    workload = Workload.of("cat", [TensorSpec((size,), count=2)], dim=0)
+    assert [statuses(workload, forgetful=forgetful)[-1] for _ in range(3)] == ["wrong"] * 3
+
+
 def test_a_contender_that_damages_the_inputs_does_not_spoil_the_next():
     def vandal(tensors, dim):
         return torch.cat([tensor.zero_() for tensor in tensors], dim)
