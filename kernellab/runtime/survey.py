@@ -18,15 +18,15 @@ Survey = tuple[Hashable, Any, bool]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
-FEW = 8
-"""Up to this many CUDA tensors are read in Python, which spares most GPU programs the loading of Numba."""
+_FEW = 3
+"""Up to this many CUDA tensors are read in Python, which spares many GPU programs the loading of Numba."""
 
 
 def survey(tensors: tuple[Any, ...]) -> Survey | None:
     """None unless all are plain tensors that have strides and an address."""
     if not tensors or type(tensors[0]) not in PLAIN_TYPES:
         return None
-    if len(tensors) > FEW or tensors[0].is_cpu:
+    if len(tensors) > _FEW or tensors[0].is_cpu:
         found = _compiled_survey()(tensors)
         if found is not None:
             return found
@@ -42,14 +42,13 @@ def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
             if type(tensor) not in PLAIN_TYPES:
                 return None
             address = tensor.data_ptr()
-            dtype = tensor.dtype
             addresses.append(address)
             fingerprint += (
                 tensor.shape,
                 tensor.stride(),
-                dtype,
+                tensor.dtype,
                 tensor.device,
-                dtype.is_complex and tensor.is_conj(),
+                tensor.is_conj(),
                 tensor.is_neg(),
                 address % ALIGNMENT if address else -1,
             )

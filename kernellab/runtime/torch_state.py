@@ -1,5 +1,6 @@
-"""The private torch functions that tell who is watching a call, and which stream it is on."""
+"""The private torch functions on the path of a call: who is watching it, its stream, and allocation."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -16,6 +17,17 @@ current_stream: Callable[[int], int] = getattr(
 current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
+def is_plain_call() -> bool:
+    """Neither `is_traced` nor `in_transform`, in one call."""
+    return not (
+        _is_compiling()
+        or _dispatch_modes()
+        or _jit_trace()
+        or _func_transforms()
+        or forward_ad._current_level >= 0
+    )
+
+
 def is_traced() -> bool:
     """Whether something records torch operations, and so would miss a kernel that is launched directly."""
     return bool(_is_compiling() or _dispatch_modes() or _jit_trace())
@@ -30,3 +42,14 @@ def has_override(tensor: torch.Tensor) -> bool:
     """Whether a subclass's `__torch_function__` should see this call, and has not already passed it on."""
     disabled = type(tensor).__torch_function__ is torch._C._disabled_torch_function_impl
     return not disabled and torch._C._is_torch_function_enabled()
+
+
+def allocator(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Callable[[], torch.Tensor]:
+    """A quick way to make such a tensor again and again. A CUDA device must be the current one at each call."""
+    # What code from torch.compile calls: it skips the dispatcher, which is 40% of the time of torch.empty.
+    direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+    if direct is None:
+        return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+    return functools.partial(direct, shape, strides, dtype)

@@ -12,7 +12,7 @@ from kernellab.ops.cat.library import cat_traced
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.survey import overriders, survey
-from kernellab.runtime.torch_state import in_transform, is_traced
+from kernellab.runtime.torch_state import in_transform, is_plain_call, is_traced
 
 
 def cat(
@@ -33,7 +33,7 @@ def cat(
     if type(dim) is not int or axis is not None or type(tensors) not in (list, tuple) or not tensors:
         dim = _check_arguments(tensors, dim, axis)
     tensors = tuple(tensors)
-    if out is None and not is_traced() and not in_transform():
+    if out is None and is_plain_call():
         found = survey(tensors)
         if found is not None:
             fingerprint, addresses, tracked = found
@@ -84,7 +84,8 @@ def explain_cat(
 def _check_arguments(tensors: Any, dim: Any, axis: Any) -> int:
     if not isinstance(tensors, list | tuple):
         raise TypeError(
-            f"cat(): argument 'tensors' must be tuple of Tensors or a list of them, not {type(tensors).__name__}"
+            "cat(): invalid combination of arguments: tensors must be tuple of Tensors, or a list, "
+            f"but got {type(tensors).__name__}"
         )
     if not tensors:
         raise ValueError("cat(): expected a non-empty list of Tensors, but tensors is empty")

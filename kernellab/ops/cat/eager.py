@@ -14,8 +14,8 @@ from kernellab.runtime.backends import interpreting, require_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
-from kernellab.runtime.survey import FEW, Survey, survey
-from kernellab.runtime.torch_state import current_device
+from kernellab.runtime.survey import Survey, survey
+from kernellab.runtime.torch_state import allocator, current_device
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -28,24 +28,24 @@ class Prepared:
         target = plan.target
         self._gpu = target.device.index if target.device.type == "cuda" else None
         self._huge_bytes = target.span if plan.backend == "cpu" and target.span >= WORTH_ASKING else 0
-        self._allocate = functools.partial(
-            torch.empty_strided, target.shape, target.strides, dtype=target.dtype, device=target.device
-        )
+        self._allocate = allocator(target.shape, target.strides, target.dtype, target.device)
         self._run: Callable[[Any, int], None] = self._load_and_run
 
     def into_new(self, addresses: Any) -> torch.Tensor:
+        if self._gpu is not None and self._gpu != current_device():
+            with torch.cuda.device(self._gpu):
+                return self.into_new(addresses)
         result = self._allocate()
         if self._huge_bytes:
             ask_for_huge_pages(result.data_ptr(), self._huge_bytes)
-        self.into(addresses, result.data_ptr())
+        self._run(addresses, result.data_ptr())
         return result
 
     def into(self, addresses: Any, target: int) -> None:
-        if self._gpu is None or self._gpu == current_device():
-            self._run(addresses, target)
-        else:
+        if self._gpu is not None and self._gpu != current_device():
             with torch.cuda.device(self._gpu):
-                self._run(addresses, target)
+                return self.into(addresses, target)
+        return self._run(addresses, target)
 
     def _load_and_run(self, addresses: Any, target: int) -> None:
         if self.plan.loops:
@@ -93,7 +93,7 @@ def prepare(tensors: Tensors, fingerprint: Hashable, dim: int, target: Layout | 
 
 
 def _plan_from_fingerprint(tensors: Tensors, fingerprint: Hashable, dim: int) -> Plan | None:
-    if len(tensors) <= FEW or not isinstance(fingerprint, bytes):
+    if not isinstance(fingerprint, bytes):
         return None
     from kernellab.runtime.cpu.tensor_fields import decode
 

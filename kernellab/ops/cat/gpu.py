@@ -79,10 +79,12 @@ def _bind_arguments(launch: Launch, device: torch.device) -> Run:
     fields[:, :count] = launch.records.T
     start = _bind(launch, [0] * (INLINE - count) + fields.ravel().tolist(), device)
     inputs = launch.route.moves.inputs.tolist()
-    leading = inputs == list(range(count))
+    needed = inputs[-1] + 1
 
     def run(addresses: Any, target: int) -> None:
-        start(target, 0, *(addresses[:count] if leading else [addresses[index] for index in inputs]))
+        if type(addresses) is not list:
+            addresses = addresses[:needed].tolist()
+        start(target, 0, *(addresses[:count] if needed == count else [addresses[index] for index in inputs]))
 
     return run
 
@@ -91,10 +93,11 @@ def _bind_table(launch: Launch, device: torch.device) -> Run:
     kinds = variant_of(launch).kinds
     start = _bind(launch, [0] * (len(kinds["addresses"]) + len(kinds["records"])), device)
     inputs = launch.route.moves.inputs
+    chosen = slice(len(inputs)) if inputs[-1] == len(inputs) - 1 else inputs
     layouts = launch.records.tobytes() + launch.owners.tobytes()
 
     def run(addresses: Any, target: int) -> None:
-        table = upload((np.asarray(addresses)[inputs], layouts), device)
+        table = upload((np.asarray(addresses)[chosen], layouts), device)
         start(target, table.data_ptr())
 
     return run

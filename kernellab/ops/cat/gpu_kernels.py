@@ -171,19 +171,21 @@ def transpose_tiles(
             _multiple(target_at, LANES),
         )
 
-    columns = (tile - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
-    rows = (strip - plane * down) * ROWS + tl.arange(0, ROWS)
-    values = tl.load(
-        _as_pointer(source + skip, SOURCE, LANES)
-        + (source_at + columns[:, None] * source_step + rows[None, :] * source_pitch),
-        mask=(columns[:, None] < width) & (rows[None, :] < height),
+    left, top = (tile - strip * across) * COLUMNS, (strip - plane * down) * ROWS
+    # Flat indices fix which way neighbouring threads run; on a 2-D tile the compiler would have to guess.
+    flat = tl.arange(0, ROWS * COLUMNS)
+    rows, columns = top + flat % ROWS, left + flat // ROWS
+    origin = _as_pointer(source + skip, SOURCE, LANES) + (
+        source_at + columns * source_step + rows * source_pitch
     )
-    tl.store(
-        _as_pointer(target, TARGET, LANES)
-        + (target_at + rows[:, None] * target_pitch + columns[None, :] * target_step),
-        tl.trans(_convert(values, TARGET, ACTION)),
-        mask=(rows[:, None] < height) & (columns[None, :] < width),
+    values = _convert(tl.load(origin, mask=(rows < height) & (columns < width)), TARGET, ACTION)
+
+    rows, columns = top + flat // COLUMNS, left + flat % COLUMNS
+    destination = _as_pointer(target, TARGET, LANES) + (
+        target_at + rows * target_pitch + columns * target_step
     )
+    values = tl.ravel(tl.trans(tl.reshape(values, (COLUMNS, ROWS))))
+    tl.store(destination, values, mask=(rows < height) & (columns < width))
 
 
 @triton.jit
@@ -193,18 +195,18 @@ def _multiple(value, OF: tl.constexpr):
 
 @triton.jit
 def _find_column(column, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK: tl.constexpr):
-    """Where a column of the result starts and how it goes on, on both sides, and its record."""
+    """Where a column of the result starts and how it goes on, on both sides; its height; the rows abreast."""
     source, record = find_record(column, table, addresses, records, count)
     within = column - field(record, FIRST)
     _, source_step, target_step = dim_of(record, 0, RANK)
     height, source_pitch, target_pitch = dim_of(record, 1, RANK)
     origin = (source + skip).to(tl.pointer_type(SOURCE)) + within * source_step
     destination = target.to(tl.pointer_type(TARGET)) + (field(record, OFFSET) + within * target_step)
-    return origin, source_pitch, destination, target_pitch, height
+    return origin, source_pitch, destination, target_pitch, height, field(record, SHARE)
 
 
 @triton.jit
-def gather_few_columns(
+def gather_rows(
     target,
     table,
     addresses,
@@ -219,27 +221,28 @@ def gather_few_columns(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    """Fill a result that is `slots` columns wide. Lanes lie over several rows, and each keeps its column."""
-    together = records[SHARE * len(addresses)]
-    lane = tl.arange(0, COLUMNS)
+    """Fill rows of `slots` columns. Each lane keeps its column, and a narrow result lies several rows abreast."""
+    across = (slots + COLUMNS - 1) // COLUMNS
+    strip = divide(tl.program_id(0), across)
+    lane = (tl.program_id(0) - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
     lane_row = divide(lane, slots)
-    origin, source_pitch, destination, target_pitch, height = _find_column(
+    origin, source_pitch, destination, target_pitch, height, abreast = _find_column(
         lane - lane_row * slots, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
-    top = tl.program_id(0).to(height.dtype) * ROWS * together + lane_row
-    height = tl.where(lane_row < together, height, 0)
+    top = strip.to(height.dtype) * ROWS * abreast + lane_row
+    height = tl.where(lane_row < abreast, height, 0)
     # Vectors, not a tile, so that nothing is shuffled between threads; and all loads are in flight at once.
     values = ()
     for step in tl.static_range(ROWS):
-        row = top + step * together
+        row = top + step * abreast
         values += (tl.load(origin + row * source_pitch, mask=row < height),)
     for step in tl.static_range(ROWS):
-        row = top + step * together
+        row = top + step * abreast
         tl.store(destination + row * target_pitch, _convert(values[step], TARGET, ACTION), mask=row < height)
 
 
 @triton.jit
-def gather_many_columns(
+def gather_columns(
     target,
     table,
     addresses,
@@ -258,16 +261,23 @@ def gather_many_columns(
     across = (slots + COLUMNS - 1) // COLUMNS
     strip = divide(tl.program_id(0), across)
     columns = (tl.program_id(0) - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
-    origin, source_pitch, destination, target_pitch, height = _find_column(
+    origin, source_pitch, destination, target_pitch, height, _ = _find_column(
         tl.minimum(columns, slots - 1), target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
     height = tl.where(columns < slots, height, 0)
-    rows = strip.to(height.dtype) * ROWS + tl.arange(0, ROWS)
+    top = strip.to(height.dtype) * ROWS
+
+    # Eight neighbouring threads load down one column, and stay with it: each looks up a single input.
+    rows = top + tl.reshape(tl.arange(0, ROWS), (ROWS // 8, 1, 8))
     values = tl.load(
-        origin[:, None] + rows[None, :] * source_pitch[:, None], mask=rows[None, :] < height[:, None]
+        tl.ravel(origin[None, :, None] + rows * source_pitch[None, :, None]),
+        mask=tl.ravel(rows < height[None, :, None]),
     )
+    values = tl.ravel(tl.permute(tl.reshape(values, (ROWS // 8, COLUMNS, 8)), (0, 2, 1)))
+
+    rows = top + tl.arange(0, ROWS)[:, None]
     tl.store(
-        destination[None, :] + rows[:, None] * target_pitch[None, :],
-        tl.trans(_convert(values, TARGET, ACTION)),
-        mask=rows[:, None] < height[None, :],
+        tl.ravel(destination[None, :] + rows * target_pitch[None, :]),
+        _convert(values, TARGET, ACTION),
+        mask=tl.ravel(rows < height[None, :]),
     )

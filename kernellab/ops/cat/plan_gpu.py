@@ -33,6 +33,9 @@ SHIFT_MARGIN = 22
 _SECTOR = 32
 _OWN_LAUNCH_BYTES = 16 << 20
 _SHORTEST_SHIFTED_RUN = 96
+_LONGEST_GATHERED_RUN = 128
+_FEWEST_GATHERED_ROWS = 32
+_NARROWEST_IN_ROWS = 16
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_MOVE = 8
 
@@ -46,14 +49,15 @@ class Shape(NamedTuple):
     warps: int = 4
 
 
+# Finding its record costs each warp as much as moving 1.5 KiB, so no shape gives a warp less than 2 KiB.
 _VECTOR_BLOCK = Shape(1, 512)
-_SCALAR_BLOCK = Shape(1, 2048)
-_SHIFTED_BLOCK = Shape(1, 1024)
-_FEW_COLUMNS = Shape(16, 128)
-_MANY_COLUMNS = Shape(64, 32)
-_LARGE_TILE = Shape(64, 64)
-_SMALL_TILE = Shape(32, 32)
-_FLAT_TILE = Shape(8, 256)
+_SCALAR_BLOCK = Shape(1, 1024, warps=2)
+_SHIFTED_BLOCK = Shape(1, 512)
+_GATHERED_ROWS = Shape(32, 128)
+_GATHERED_COLUMNS = Shape(128, 32, warps=8)
+_VECTOR_TILES = (Shape(128, 128, warps=8), Shape(64, 64), Shape(32, 32, warps=1))
+_SCALAR_TILES = (Shape(64, 32), Shape(4, 256))
+_LARGEST_TILE_BYTES = 32 << 10
 
 
 @dataclass(frozen=True)
@@ -106,26 +110,36 @@ def _aligned_to(width: int) -> Guard[Moves]:
     return Guard(f"{width}-byte alignment", lambda moves: _aligned(moves, width), reason)
 
 
-def _is_narrow(moves: Moves) -> bool:
-    return int(moves.run_bytes.sum()) < _SECTOR * len(moves)
+def _splits_sectors(moves: Moves) -> bool:
+    """A sector that two programs each write a part of costs about as much as three whole ones."""
+    if int(moves.sizes[:, 0].sum()) >= _LONGEST_GATHERED_RUN * len(moves):
+        return False
+    return bool(((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & (_SECTOR - 1)).any())
 
 
 def _share_rows(moves: Moves) -> bool:
     rows = moves.sizes[:, 1]
-    if len(moves) < 2 or moves.dims.shape[2] > 2 or rows[0] < _SECTOR or (rows != rows[0]).any():
-        return False
-    return len(moves) > INLINE or int(moves.sizes[:, 0].sum()) <= _FEW_COLUMNS.columns
+    return (
+        len(moves) > 1
+        and moves.dims.shape[2] == 2
+        and rows[0] >= _FEWEST_GATHERED_ROWS
+        and bool((rows == rows[0]).all())
+    )
 
 
 _NARROW = Guard[Moves](
-    "narrow runs",
-    _is_narrow,
-    lambda moves: f"runs average {moves.run_bytes.mean():,.0f} bytes, enough to fill a {_SECTOR}-byte sector",
+    "split sectors",
+    _splits_sectors,
+    lambda moves: (
+        f"runs average {moves.run_bytes.mean():,.0f} bytes, and seldom share a {_SECTOR}-byte sector"
+    ),
 )
 _SHARED_ROWS = Guard[Moves](
     "shared rows",
     _share_rows,
-    lambda moves: f"it takes several inputs that are matrices with the same {_SECTOR} or more rows",
+    lambda moves: (
+        f"it takes several inputs that are matrices with the same {_FEWEST_GATHERED_ROWS} or more rows"
+    ),
 )
 _SMALL_ELEMENTS = Guard[Moves](
     "small elements",
@@ -139,7 +153,7 @@ _LONG_RUNS = Guard[Moves](
 )
 _SQUARE = Guard[Moves](
     "room for a tile",
-    lambda moves: moves.sizes[:, 1] > _FLAT_TILE.rows,
+    lambda moves: moves.sizes[:, 1] > 8,
     lambda moves: f"the source's fastest dim has only {moves.sizes[:, 1].min()} elements",
 )
 
@@ -204,11 +218,14 @@ def _tiles(found: Route) -> Launch:
     def tiles(shape: Shape) -> Ints:
         return -(-columns // shape.columns) * -(-rows // shape.rows) * planes
 
+    itemsize = max(moves.conversion.source.itemsize, moves.conversion.target.itemsize)
+    lanes = {
+        shape: int(tiles(shape).sum()) * shape.rows * shape.columns
+        for shape in (_VECTOR_TILES if path is VECTOR_TILES else _SCALAR_TILES)
+        if shape.rows * shape.columns * itemsize <= _LARGEST_TILE_BYTES
+    }
     # Larger tiles touch longer stretches of memory, and are worth a few idle lanes.
-    other = _SMALL_TILE if path is VECTOR_TILES else _FLAT_TILE
-    usual = _LARGE_TILE if path is VECTOR_TILES else _SMALL_TILE
-    lanes_of = {shape: int(tiles(shape).sum()) * shape.rows * shape.columns for shape in (usual, other)}
-    shape = usual if lanes_of[usual] <= 1.5 * lanes_of[other] else other
+    shape = next(shape for shape in lanes if lanes[shape] <= 1.5 * min(lanes.values()))
     if path is VECTOR_TILES:
         shape = shape._replace(lanes=_lanes(moves, ALIGNMENT))
     return _banded(found, "transpose_tiles", moves.conversion, shape, _records(moves, 1), tiles(shape), 1)
@@ -216,21 +233,18 @@ def _tiles(found: Route) -> Launch:
 
 def _columns(found: Route) -> Launch:
     moves = found.moves
-    as_words = WORD_RUNS.admits(moves)
-    per_access = _lanes(moves, 4) if np.all(as_words) else 1
+    # Past a few inputs of a word or two, neighbouring lanes would all load from different sectors.
+    transposing = len(moves) > INLINE and int(moves.run_bytes.sum()) < _NARROWEST_IN_ROWS * len(moves)
+    per_access = _lanes(moves, 4) if not transposing and np.all(WORD_RUNS.admits(moves)) else 1
     conversion, _ = _as_words(moves.conversion, per_access)
     records = _records(moves, per_access)
-    widths, rows = records[:, DIMS], int(moves.sizes[0, 1])
-    owners = _assign_slots(records, widths)
-    if len(moves) > INLINE:
-        kernel, shape = "gather_many_columns", _MANY_COLUMNS
-        programs = -(-rows // shape.rows) * -(-len(owners) // shape.columns)
-    else:
-        kernel, shape = "gather_few_columns", _FEW_COLUMNS
-        # Lanes take several rows at once. Eight rows of any width are whole sectors.
-        together = shape.columns // len(owners)
-        records[:, SHARE] = together = together // 8 * 8 or together
-        programs = -(-rows // (together * shape.rows))
+    owners = _assign_slots(records, records[:, DIMS])
+    kernel, shape = ("gather_columns", _GATHERED_COLUMNS) if transposing else ("gather_rows", _GATHERED_ROWS)
+    abreast = 1 if transposing else max(1, shape.columns // len(owners))
+    # Eight rows of any width are whole sectors.
+    records[:, SHARE] = abreast = abreast // 8 * 8 or abreast
+    rows = int(moves.sizes[0, 1])
+    programs = -(-rows // (abreast * shape.rows)) * -(-len(owners) // shape.columns)
     records = _narrowed(records, 1, rows + shape.rows * shape.columns)
     return Launch(found, kernel, conversion, shape, records, owners, programs)
 

@@ -24,7 +24,6 @@ _PROTOTYPES = {
     "cuMemcpyHtoDAsync_v2": (c_void_p, c_void_p, c_size_t, c_void_p),
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),
     "cuModuleLoadData": (c_void_p, c_char_p),
-    "cuStreamIsCapturing": (c_void_p, c_void_p),
     "cuThreadExchangeStreamCaptureMode": (c_void_p,),
 }
 
@@ -51,12 +50,6 @@ def ensure_context(device: int) -> None:
     if not context:
         check(library().cuDevicePrimaryCtxRetain(byref(context), device))
         check(library().cuCtxSetCurrent(context))
-
-
-def is_capturing(stream: int) -> bool:
-    status = c_int()
-    check(library().cuStreamIsCapturing(stream, byref(status)))
-    return status.value != 0
 
 
 @contextmanager

@@ -40,10 +40,10 @@ def test_megabytes(place, dtype):
 @pytest.mark.parametrize(
     ("path", "height", "widths", "transposed"),
     [
-        ("vector runs", 2**20 + 1, (2**14, 2**11), False),
+        ("vector runs", 2**20 + 1, (2**14, 2**5), False),
         ("shifted runs", 1, (2**31 + 7, 1001), False),
         ("shifted runs", 2**21 + 1, (1021, 515), False),
-        ("elements", 2**25 + 1, (33, 41), False),
+        ("elements", 2**23 + 1, (33, 301), False),
         ("columns", 2**31 + 7, (1, 1), False),
         ("columns", 2**28 + 1, (1,) * 9, False),
         ("vector tiles", 2**16, (2**15 + 16, 64), True),
