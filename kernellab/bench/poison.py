@@ -30,5 +30,5 @@ class PoisonedAllocations(TorchFunctionMode):
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         if function in _ALLOCATORS and type(result) is torch.Tensor and result.layout == torch.strided:
-            result.untyped_storage().fill_(0xFF)
+            result.new_empty(0, dtype=torch.uint8).set_(result.untyped_storage()).fill_(0xFF)
         return result

@@ -1,1 +1,46 @@
-"""The course: pictures, plots and widgets for the notebooks."""
+"""What the notebooks call. Each name here is a promise to the copies that learners have edited."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernellab.lab.explorer import explore
+    from kernellab.lab.launch_pictures import draw_launches
+    from kernellab.lab.listing import source
+    from kernellab.lab.memory_pictures import draw_copies, draw_memory
+    from kernellab.lab.prediction import predict
+    from kernellab.lab.sources import has_triton
+    from kernellab.lab.timings import measure
+
+__all__ = [
+    "draw_copies",
+    "draw_launches",
+    "draw_memory",
+    "explore",
+    "has_triton",
+    "measure",
+    "predict",
+    "source",
+]
+
+# Loaded on first use: the set-up check and the recorder must work without Matplotlib and Jupyter.
+_MODULES = {
+    "draw_copies": "memory_pictures",
+    "draw_launches": "launch_pictures",
+    "draw_memory": "memory_pictures",
+    "explore": "explorer",
+    "has_triton": "sources",
+    "measure": "timings",
+    "predict": "prediction",
+    "source": "listing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

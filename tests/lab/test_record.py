@@ -37,8 +37,7 @@ def test_names_a_wrong_contender(tmp_path):
     assert "after wrong" in fault
 
 
-def test_needs_a_gpu_and_says_so(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+def test_needs_a_gpu_and_says_so(tmp_path, no_gpu, capsys):
     with pytest.raises(SystemExit):
         record.main(["--out", str(tmp_path)])
     assert "needs a CUDA device" in capsys.readouterr().err

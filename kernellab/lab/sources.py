@@ -1,0 +1,68 @@
+"""Where a sweep's figures come from: this machine if it has the device, otherwise a recording."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from kernellab import bench
+from kernellab.lab.catalogue import RECORDINGS, SWEEPS
+from kernellab.lab.sweep import Functions, Sweep
+from kernellab.resources import DATA
+from kernellab.runtime import backends
+from kernellab.workloads import Workload
+
+RECORDED = DATA / "recorded"
+
+
+def has_triton() -> bool:
+    """Whether Triton is installed. If not, says in a line that the cell which asked is skipped."""
+    if not backends.has_triton():
+        print("Skipped: this cell needs Triton, which exists for Linux only. The lesson goes on without it.")
+    return backends.has_triton()
+
+
+def find_sweep(name: str) -> Sweep:
+    if not isinstance(name, str) or name not in SWEEPS:
+        raise ValueError(f"there is no sweep {name!r}; the sweeps are {', '.join(SWEEPS)}")
+    return SWEEPS[name]
+
+
+def is_live(sweep: Sweep) -> bool:
+    gpu = torch.cuda.is_available() and not torch.version.hip
+    return sweep.device == "cpu" or (gpu and backends.has_triton())
+
+
+def time_live(sweep: Sweep, workloads: Sequence[Workload], extra: Functions, progress: bool) -> bench.Results:
+    # Inside a learner's `with kl.backend("triton")`, the interpreter would be timed.
+    with backends.backend("auto"):
+        results = bench.run(
+            workloads,
+            sweep.device,
+            extra={**sweep.studies(), **extra},
+            seconds=sweep.seconds,
+            bandwidth_gbs=_bandwidth(sweep.device, torch.get_num_threads()),
+            progress=progress,
+        )
+    if results.interrupted:
+        raise KeyboardInterrupt
+    return results
+
+
+def load_recorded(sweep: Sweep) -> bench.Results:
+    file = next(f"{name}.json" for name, sweeps in RECORDINGS.items() if sweep in sweeps)
+    results = _load(str(RECORDED / file))
+    rows = tuple(row for row in results.rows if row.workload.group == sweep.name)
+    if not rows:
+        raise ValueError(f"{file} holds no rows of {sweep.name}; `python -m kernellab.lab.record` makes them")
+    return replace(results, rows=rows)
+
+
+_load = functools.cache(bench.Results.load)
+
+
+@functools.cache
+def _bandwidth(device: str, threads: int) -> float:
+    """Measured once, and again if the number of threads changes."""
+    return bench.copy_bandwidth(device)
