@@ -27,14 +27,16 @@ class Explorer:
         self.controls = {name: _dropdown(name, [value], value) for name, value in grid.start.items()}
         self.typed = {name: _text_box(name, grid.start[name]) for name in grid.typed if self._slices.live}
         self.status = widgets.HTML()
-        self._progress = widgets.IntProgress(layout={"width": "120px", "visibility": "hidden"})
+        self._progress = widgets.IntProgress(
+            layout={"width": "auto", "height": "10px", "visibility": "hidden"}
+        )
         self._image = widgets.Image(format="png", layout={"max_width": "100%", "object_fit": "contain"})
-        first_line = [self.y, self.x, *self.typed.values(), self._progress]
+        first_line = [self.y, self.x, *self.typed.values()]
         lines = [
             widgets.HBox(line, layout={"flex_flow": "row wrap"})
             for line in (first_line, list(self.controls.values()))
         ]
-        self._box = widgets.VBox([*lines, self.status, self._image])
+        self._box = widgets.VBox([*lines, self._progress, self.status, self._image])
 
         self._redraw()
         for control in (self.y, self.x, *self.controls.values()):

@@ -240,6 +240,6 @@ def _finish(
         keys, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.1, handletextpad=0.4
     )
     lines = [*notes(rows)[:3], f"{origin} Bars span the middle half of rounds."]
-    foot = "\n".join(textwrap.fill(printable(line), 150) for line in lines)
-    page.supxlabel(foot, x=0.01, ha="left", fontsize=7.5, color=MUTED)
+    foot = "\n".join(textwrap.fill(printable(line), 140) for line in lines)
+    page.supxlabel(foot, x=0.01, ha="left", fontsize=8, color=MUTED)
     return Picture(page, f"{title}: {', '.join(labels)}. {origin}")

@@ -30,9 +30,7 @@ def html_table(rows: Sequence[Row], origin: str) -> str:
     head = "".join(f"<th>{html(title)}</th>" for title, _ in columns)
     cell = '<td style="white-space:nowrap">{}</td>'.format
     body = "".join(f"<tr>{''.join(cell(read(row)) for _, read in columns)}</tr>" for row in rows)
-    foot = "<br>".join(
-        map(html, [*notes(rows), f"{origin} ± is half the range of the middle half of rounds."])
-    )
+    foot = "<br>".join(map(html, [*notes(rows), f"{origin} ± is half the interquartile range."]))
     return html_block(
         f"<table><thead><tr>{spans}</tr><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
         f"<small>{foot}</small>"

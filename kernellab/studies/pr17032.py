@@ -41,7 +41,7 @@ def choose_after(job: Job) -> Run:
 
 
 def copy_elements(result: int, inputs: Any, offsets: Any, dims: Any, itemsize: int) -> int:
-    """Copy each input into its window of the result, one element at a time. Strides count bytes."""
+    """Copy each input to its place, element by element. Strides count bytes."""
     copies = 0
     for i in range(len(inputs)):
         sizes, source_strides, target_strides = dims[i]  # innermost dim first
@@ -52,14 +52,14 @@ def copy_elements(result: int, inputs: Any, offsets: Any, dims: Any, itemsize: i
                 rest, index = divmod(rest, sizes[dim])
                 source += index * source_strides[dim]
                 target += index * target_strides[dim]
-            for element in range(sizes[0]):
-                _copy_one(target + element * target_step, source + element * source_step, itemsize)
+            for at in range(sizes[0]):
+                _copy_one(target + at * target_step, source + at * source_step, itemsize)
             copies += sizes[0]
     return copies
 
 
 def copy_runs(result: int, inputs: Any, run_bytes: Any, outer: int) -> int:
-    """Fill the result from front to back: `outer` times, one contiguous run from each input."""
+    """Fill the result from front to back: `outer` times, a run from each input."""
     copies = 0
     for turn in range(outer):
         for i in range(len(inputs)):

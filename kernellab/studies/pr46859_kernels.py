@@ -27,11 +27,11 @@ def copy_one(target, source, count, sizes, source_strides, target_strides, BLOCK
 
 @triton.jit
 def copy_batch(result, table, result_strides, CONTIGUOUS: tl.constexpr, BLOCK: tl.constexpr):
-    """Row y of the grid copies input y, whose record is: address, offset, count, sizes, strides."""
+    """Grid row y copies input y. A record: address, offset, count, sizes, strides."""
     RANK: tl.constexpr = len(result_strides)
     record = table + tl.program_id(1) * (3 + 2 * RANK)
     count = tl.load(record + 2).to(tl.int32)
-    if tl.program_id(0) * BLOCK < count:  # a short input leaves the end of its row idle
+    if tl.program_id(0) * BLOCK < count:  # else this program is past its input
         source = tl.load(record).to(result.dtype)
         index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         rest, source_at, target_at = index, 0, tl.load(record + 1).to(tl.int32)
@@ -39,7 +39,7 @@ def copy_batch(result, table, result_strides, CONTIGUOUS: tl.constexpr, BLOCK: t
             size = tl.load(record + 3 + dim).to(tl.int32)
             position = rest % size if dim > 0 else rest
             target_at += position * result_strides[dim]
-            if not CONTIGUOUS:  # what the pull request adds: the input's own strides
+            if not CONTIGUOUS:  # what the pull request adds
                 source_at += position * tl.load(record + 3 + RANK + dim).to(tl.int32)
             rest = rest // size
         inside = index < count

@@ -21,8 +21,8 @@ class Step:
     """In Triton, the elements that a program takes."""
 
     def _work(self) -> str:
-        work = f"grid {' × '.join(map(str, self.grid))}" if self.grid else f"copies: {self.copies:,}"
-        return f"{self.path} (inputs: {len(self.inputs):,}, {work})"
+        work = f"grid {self.grid}" if self.grid else f"copies {self.copies:,}"
+        return f"path {self.path!r}, inputs {len(self.inputs):,}, {work}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,8 +40,12 @@ class Trace:
         return len(self.steps)
 
     def __repr__(self) -> str:
-        alike = groupby(step._work() for step in self.steps)
-        return "\n".join(f"{len(list(steps)):,} × {work}" for work, steps in alike) or "nothing ran"
+        lines = []
+        for work, alike in groupby(self.steps, Step._work):
+            first, *more = alike
+            launches = f"{1 + len(more):,} launches, each: " if more else "1 launch: "
+            lines.append(launches + work if first.grid or more else work)
+        return "\n".join(lines) or "nothing ran"
 
 
 _steps: ContextVar[list[Step] | None] = ContextVar("kernellab.studies.steps", default=None)

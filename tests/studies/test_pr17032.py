@@ -21,7 +21,7 @@ def test_path_and_copies_on_the_published_shape(function, dim, path, copies):
 
 def test_one_strided_input_sends_all_by_elements():
     traced = trace(pr17032.after, [torch.ones(3, 4), torch.ones(4, 3).T], 1)
-    assert repr(traced) == "1 × elements (inputs: 2, copies: 24)"
+    assert repr(traced) == "path 'elements', inputs 2, copies 24"
 
 
 @pytest.mark.gpu

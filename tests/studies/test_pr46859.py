@@ -24,7 +24,7 @@ def test_path_and_launches(triton_device, function, shape, strided, path, inputs
 
 def test_the_grid_is_as_wide_as_the_largest_input(triton_device):
     tensors = [torch.ones(size, device=triton_device) for size in (5, 2 * pr46859.BLOCK + 1)]
-    assert [step.grid for step in trace(pr46859.after, tensors).steps] == [(3, 2)]
+    assert repr(trace(pr46859.after, tensors)) == "1 launch: path 'batched', inputs 2, grid (3, 2)"
 
 
 def test_refuses_what_32_bits_cannot_index(triton_device):
