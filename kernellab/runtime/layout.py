@@ -70,7 +70,11 @@ def dense_strides(shape: Sequence[int], channels_last: bool = False) -> tuple[in
     stride = 1
     for dim in _CHANNELS_LAST[len(shape)] if channels_last else reversed(range(len(shape))):
         strides[dim] = stride
-        stride = stride * (shape[dim] if channels_last else torch.sym_max(shape[dim], 1))
+        size = shape[dim]
+        if not channels_last:
+            # Comparing a symbolic size would make torch.compile specialise on it.
+            size = size or 1 if type(size) is int else torch.sym_max(size, 1)
+        stride = stride * size
     return tuple(strides)
 
 

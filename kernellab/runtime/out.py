@@ -26,14 +26,17 @@ def check_no_gradient(operation: str, tensors: Sequence[torch.Tensor]) -> None:
         )
 
 
+def check_writable(operation: str, out: torch.Tensor) -> None:
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError(f"{operation}(): out is an inference tensor, and inference mode is off")
+
+
 def target_layout(operation: str, out: Any, result: Layout) -> Layout:
     """Check `out`, and give the layout that it will have once it is resized to hold `result`."""
     check_strided(operation, "out", out)
     layout = Layout.of(out)
     check_same_device(operation, "out", layout.device, "the input", result.device)
     check_out_dtype(operation, result.dtype, layout.dtype)
-    if out.is_inference() and not torch.is_inference_mode_enabled():
-        raise RuntimeError(f"{operation}(): out is an inference tensor, and inference mode is off")
     if layout.shape != result.shape:
         return layout._replace(shape=result.shape, strides=result.strides)
     if may_overlap_itself(layout):
@@ -50,14 +53,13 @@ def shares_memory(
     target: Layout,
     inputs: Sequence[torch.Tensor],
     addresses: npt.ArrayLike,
-    spans: npt.NDArray[np.int64],
+    spans: Sequence[int],
 ) -> bool:
     """Whether `out` may overlap an input, so that the result has to be staged. A certain overlap raises."""
     start, stop = extent(out, target.span)
-    starts = np.asarray(addresses)
-    suspects = np.flatnonzero((starts < stop) & (starts + spans > start) & (spans > 0)).tolist()
-    if out.is_meta:
-        suspects = []
+    places = enumerate(zip(np.asarray(addresses).tolist(), spans, strict=True))
+    suspects = [index for index, (first, span) in places if span and start - span < first < stop]
+    suspects = [] if out.is_meta else suspects
     certain = [index for index in suspects if target.is_dense and Layout.of(inputs[index]).is_dense]
     certain = certain or [index for index, tensor in enumerate(inputs) if tensor is out]
     if certain:

@@ -1,12 +1,13 @@
 """The private torch functions on the path of a call: who is watching it, its stream, and allocation."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 
 import torch
 from torch.autograd import forward_ad
 
-_is_compiling = torch.compiler.is_compiling
+_is_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _jit_trace = torch._C._get_tracing_state
 _func_transforms = torch._C._are_functorch_transforms_active
@@ -53,3 +54,11 @@ def allocator(
     if direct is None:
         return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
     return functools.partial(direct, shape, strides, dtype)
+
+
+def torch_symbol(name: str) -> int:
+    """The address of a function in the libraries that torch loaded, or 0."""
+    try:
+        return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name), ctypes.c_void_p).value or 0
+    except (AttributeError, OSError):
+        return 0

@@ -36,14 +36,14 @@ def _link(loop: Loop) -> tuple[int, Words]:
     table = loop.table.copy()
     records = table[HEADER:].reshape(table[0], -1)
     for path, moves in loop.routes:
-        records[: len(moves), BODY] = _body(path.name, moves.conversion)
+        records[: len(moves), BODY] = _body(path.name, moves.conversion, loop.streams(moves))
         records = records[len(moves) :]
-    return _fixed(cpu_kernels.walk), table
+    return _walk(), table
 
 
 @functools.cache
-def _fixed(function: Callable[..., None]) -> int:
-    return c_function(function)
+def _walk() -> int:
+    return c_function(cpu_kernels.walk)
 
 
 @functools.cache
@@ -52,10 +52,15 @@ def _zip(itemsize: int, count: int) -> int:
 
 
 @functools.cache
-def _body(path: str, conversion: Conversion) -> int:
+def _runs(streaming: bool) -> int:
+    return c_function(cpu_kernels.make_copy_runs(streaming), str(streaming))
+
+
+@functools.cache
+def _body(path: str, conversion: Conversion, streaming: bool) -> int:
     if path == RUNS.name:
-        return _fixed(cpu_kernels.copy_runs)
+        return _runs(streaming)
     if path == TILES.name:
         itemsize = conversion.source.itemsize
-        return c_function(cpu_kernels.make_transpose_tiles(itemsize), str(itemsize))
+        return c_function(cpu_kernels.make_transpose_tiles(itemsize, streaming), f"{itemsize}_{streaming}")
     return c_function(make_copy_elements(conversion), variant_name(conversion))

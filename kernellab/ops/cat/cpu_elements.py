@@ -93,6 +93,10 @@ def make_copy_elements(conversion: Conversion) -> Callable[..., None]:
                         pointer(line, target_type)[column] = _convert(
                             pointer(origin, source_type)[column], name
                         )
+                elif source_step == 0 and target_step == target_size:
+                    repeated = _convert(pointer(origin, source_type)[0], name)
+                    for column in range(across):
+                        pointer(line, target_type)[column] = repeated
                 else:
                     for column in range(across):
                         value = _convert(pointer(origin + column * source_step, source_type)[0], name)

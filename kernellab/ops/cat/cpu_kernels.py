@@ -13,9 +13,9 @@ import numpy as np
 
 from kernellab.ops.cat.plan_cpu import BODY, COUNT, DIMS, FIRST, HEADER, INPUT, OFFSET, SHARE, SOURCE_SKIP
 from kernellab.runtime.cpu.jit import helper
-from kernellab.runtime.cpu.memory import call, memcpy, move, pointer, stack_bytes, transpose_block
+from kernellab.runtime.cpu.memory import call, fence, move, pointer, stack_bytes, stream_line, transpose_block
 
-_LIBRARY_COPY_BYTES = 8192
+_LINE = 64
 _TILE_BYTES = 256
 _TILE_ROWS = 64
 _BUFFER_BYTES = _TILE_BYTES * _TILE_ROWS
@@ -69,12 +69,9 @@ def walk(table: int, addresses: int, target: int, start: int, stop: int) -> None
 
 
 @helper
-def _copy_run(target: int, source: int, size: int) -> None:
+def copy_run(target: int, source: int, size: int) -> None:
     """A short run is two moves that overlap in the middle, which needs no loop over its odd bytes."""
     if size > 32:
-        if size >= _LIBRARY_COPY_BYTES:
-            memcpy(target, source, size)
-            return
         at = 0
         while at < size - 64:
             move(target + at, source + at, 64)
@@ -97,22 +94,44 @@ def _copy_run(target: int, source: int, size: int) -> None:
         move(target + size - 1, source + size - 1, 1)
 
 
-def copy_runs(
-    source: int,
-    target: int,
-    width: int,
-    rows: int,
-    source_step: int,
-    target_step: int,
-    source_pitch: int,
-    target_pitch: int,
-) -> None:
+@helper
+def _stream_run(target: int, source: int, size: int) -> None:
+    """`copy_run` for a result larger than the cache. Lines that are overwritten whole need not be read."""
+    at = min(-target & (_LINE - 1), size)
+    if at:
+        copy_run(target, source, at)
+    while at + _LINE <= size:
+        stream_line(target + at, source + at)
+        at += _LINE
+    if at < size:
+        copy_run(target + at, source + at, size - at)
+
+
+def make_copy_runs(streaming: bool) -> Callable[..., None]:
     """The body for rows that are contiguous on both sides."""
-    for row in range(rows):
-        _copy_run(target + row * target_pitch, source + row * source_pitch, width * source_step)
+
+    def copy_runs(
+        source: int,
+        target: int,
+        width: int,
+        rows: int,
+        source_step: int,
+        target_step: int,
+        source_pitch: int,
+        target_pitch: int,
+    ) -> None:
+        for row in range(rows):
+            if streaming:
+                _stream_run(target + row * target_pitch, source + row * source_pitch, width * source_step)
+            else:
+                copy_run(target + row * target_pitch, source + row * source_pitch, width * source_step)
+        if streaming:
+            fence()
+
+    return copy_runs
 
 
-def make_transpose_tiles(itemsize: int) -> Callable[..., None]:
+def make_transpose_tiles(itemsize: int, streaming: bool) -> Callable[..., None]:
     """The body for a source that is contiguous down its columns."""
     side = 16 // itemsize
     tile_width = _TILE_BYTES // itemsize
@@ -146,14 +165,18 @@ def make_transpose_tiles(itemsize: int) -> Callable[..., None]:
                 for row in range(down):
                     line = target + (top + row) * target_pitch + left * itemsize
                     filled = blocked_across if row < blocked_down else 0
-                    if filled:
-                        _copy_run(line, buffer + row * _TILE_BYTES, filled * itemsize)
+                    if streaming:
+                        _stream_run(line, buffer + row * _TILE_BYTES, filled * itemsize)
+                    elif filled:
+                        copy_run(line, buffer + row * _TILE_BYTES, filled * itemsize)
                     for column in range(filled, across):
                         move(
                             line + column * itemsize, origin + column * source_step + row * itemsize, itemsize
                         )
                 left += across
             top += down
+        if streaming:
+            fence()
 
     return transpose_tiles
 

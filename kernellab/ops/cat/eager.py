@@ -1,10 +1,9 @@
 """Concatenating plain tensors now, with no autograd: find or make the plan, then run it."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from kernellab.ops.cat.plan import Plan, plan_cat, plan_contiguous
@@ -13,50 +12,21 @@ from kernellab.runtime.arguments import check_strided
 from kernellab.runtime.backends import interpreting, require_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
-from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
+from kernellab.runtime.prepared import Prepared, Run
 from kernellab.runtime.survey import Survey, survey
-from kernellab.runtime.torch_state import allocator, current_device
 
 Tensors = tuple[torch.Tensor, ...]
 
+# Up to this many inputs, plain Python plans faster than NumPy.
+_PLANNED_SINGLY = 4
 
-class Prepared:
-    """A plan, and the kernels that run it. They are loaded on first use, so planning alone compiles nothing."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        target = plan.target
-        self._gpu = target.device.index if target.device.type == "cuda" else None
-        self._huge_bytes = target.span if plan.backend == "cpu" and target.span >= WORTH_ASKING else 0
-        self._allocate = allocator(target.shape, target.strides, target.dtype, target.device)
-        self._run: Callable[[Any, int], None] = self._load_and_run
+def bind(plan: Plan) -> Run | None:
+    if plan.loops:
+        from kernellab.ops.cat import cpu
 
-    def into_new(self, addresses: Any) -> torch.Tensor:
-        if self._gpu is not None and self._gpu != current_device():
-            with torch.cuda.device(self._gpu):
-                return self.into_new(addresses)
-        result = self._allocate()
-        if self._huge_bytes:
-            ask_for_huge_pages(result.data_ptr(), self._huge_bytes)
-        self._run(addresses, result.data_ptr())
-        return result
-
-    def into(self, addresses: Any, target: int) -> None:
-        if self._gpu is not None and self._gpu != current_device():
-            with torch.cuda.device(self._gpu):
-                return self.into(addresses, target)
-        return self._run(addresses, target)
-
-    def _load_and_run(self, addresses: Any, target: int) -> None:
-        if self.plan.loops:
-            from kernellab.ops.cat import cpu
-
-            self._run = cpu.bind(self.plan)
-        elif self.plan.launches:
-            self._run = _gpu_back_end().bind(self.plan)
-        else:
-            return
-        self._run(addresses, target)
+        return cpu.bind(plan)
+    return _gpu_back_end().bind(plan) if plan.launches else None
 
 
 @functools.cache
@@ -67,8 +37,8 @@ def _gpu_back_end() -> Any:
     return gpu
 
 
-_prepared: PlanCache[Prepared] = PlanCache()
-_spans: PlanCache[Any] = PlanCache()
+_prepared: PlanCache[Prepared[Plan]] = PlanCache()
+_checked_outs: PlanCache[tuple[Prepared[Plan], Layout, list[int]]] = PlanCache()
 
 
 def read_layouts(tensors: Sequence[Any]) -> list[Layout]:
@@ -82,18 +52,20 @@ def survey_checked(tensors: Tensors) -> Survey:
     return survey(tensors) or (tuple(read_layouts(tensors)), [tensor.data_ptr() for tensor in tensors], True)
 
 
-def prepare(tensors: Tensors, fingerprint: Hashable, dim: int, target: Layout | None = None) -> Prepared:
+def prepare(
+    tensors: Tensors, fingerprint: Hashable, dim: int, target: Layout | None = None
+) -> Prepared[Plan]:
     key = (fingerprint, dim, target, interpreting.get())
     prepared = _prepared.get(key)
     if prepared is None:
         plan = _plan_from_fingerprint(tensors, fingerprint, dim) if target is None else None
-        prepared = Prepared(plan or plan_cat(read_layouts(tensors), dim, target))
+        prepared = Prepared(plan or plan_cat(read_layouts(tensors), dim, target), bind)
         _prepared.put(key, prepared, len(tensors))
     return prepared
 
 
 def _plan_from_fingerprint(tensors: Tensors, fingerprint: Hashable, dim: int) -> Plan | None:
-    if not isinstance(fingerprint, bytes):
+    if len(tensors) <= _PLANNED_SINGLY or not isinstance(fingerprint, bytes):
         return None
     from kernellab.runtime.cpu.tensor_fields import decode
 
@@ -110,19 +82,27 @@ def cat_new(tensors: Tensors, dim: int, dtype: torch.dtype | None = None) -> tor
     return prepared.into_new(addresses)
 
 
-def prepare_out(tensors: Tensors, found: Survey, dim: int, out: Any) -> tuple[Prepared, Layout, bool]:
+def prepare_out(tensors: Tensors, found: Survey, dim: int, out: Any) -> tuple[Prepared[Plan], Layout, bool]:
     """Check `out`. Gives the plan, the layout of `out` once resized, and whether the result is staged first."""
     fingerprint, addresses, _ = found
-    result = prepare(tensors, fingerprint, dim).plan.target
-    target = out_rules.target_layout("cat", out, result)
-    spans = _spans.get(fingerprint)
-    if spans is None:
-        spans = np.array([Layout.of(tensor).span for tensor in tensors])
-        _spans.put(fingerprint, spans, len(tensors))
-    staged = out_rules.shares_memory("cat", out, target, tensors, addresses, spans)
-    staged = staged or target.conjugated or target.negated
-    written = result._replace(dtype=target.dtype) if staged else target
-    return prepare(tensors, fingerprint, dim, None if written == result else written), target, staged
+    out_found = survey((out,))
+    key = (fingerprint, dim, out_found and out_found[0], interpreting.get())
+    checked = _checked_outs.get(key) if out_found else None
+    if checked is None:
+        target = out_rules.target_layout("cat", out, prepare(tensors, fingerprint, dim).plan.target)
+        direct = prepare(tensors, fingerprint, dim, target._replace(conjugated=False, negated=False))
+        checked = direct, target, [Layout.of(tensor).span for tensor in tensors]
+        _checked_outs.put(key, checked, len(tensors))
+    direct, target, spans = checked
+    out_rules.check_writable("cat", out)
+    if (
+        out_rules.shares_memory("cat", out, target, tensors, addresses, spans)
+        or target.conjugated
+        or target.negated
+    ):
+        result = prepare(tensors, fingerprint, dim).plan.target
+        return prepare(tensors, fingerprint, dim, result._replace(dtype=target.dtype)), target, True
+    return direct, target, False
 
 
 def cat_out(tensors: Tensors, dim: int, out: Any) -> None:

@@ -38,12 +38,12 @@ def _convert(value, TARGET: tl.constexpr, ACTION: tl.constexpr):
         value = (value != 0).to(tl.uint8)
     elif ACTION == _ZERO:
         value = tl.full(value.shape, 0, tl.uint8)
-    if TARGET == tl.bfloat16:
+    if tl.bfloat16 == TARGET:
         value = value.to(tl.float32)
         bits = value.to(tl.uint32, bitcast=True)
         rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         value = rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
-    elif TARGET == tl.float16:
+    elif tl.float16 == TARGET:
         value = value.to(tl.float32)
     return value.to(TARGET)
 

@@ -12,6 +12,7 @@ import numpy as np
 from kernellab.ops.cat.moves import Ints, Moves
 from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
 from kernellab.runtime.guards import Guard, Path
+from kernellab.runtime.pages import last_cache_bytes
 
 HEADER = 3
 """The table starts with the number of records, their rank, and the items in a band."""
@@ -67,6 +68,13 @@ class Loop:
     table: Ints
     items: int
     parts: int
+
+    def streams(self, moves: Moves) -> bool:
+        """Whether stores go around the cache: the call would not fit in it, and writes mostly whole lines."""
+        if self.parts * _BYTES_PER_THREAD < last_cache_bytes() * 3 // 4:
+            return False
+        whole_lines = not ((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & 63).any()
+        return whole_lines or (not moves.transposed and moves.run_bytes.mean() >= _LONG_RUN_BYTES)
 
 
 def plan_loops(batches: Sequence[Moves]) -> tuple[Loop, ...]:

@@ -35,7 +35,6 @@ _OWN_LAUNCH_BYTES = 16 << 20
 _SHORTEST_SHIFTED_RUN = 96
 _LONGEST_GATHERED_RUN = 128
 _FEWEST_GATHERED_ROWS = 32
-_NARROWEST_IN_ROWS = 16
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_MOVE = 8
 
@@ -52,11 +51,11 @@ class Shape(NamedTuple):
 # Finding its record costs each warp as much as moving 1.5 KiB, so no shape gives a warp less than 2 KiB.
 _VECTOR_BLOCK = Shape(1, 512)
 _SCALAR_BLOCK = Shape(1, 1024, warps=2)
-_SHIFTED_BLOCK = Shape(1, 512)
-_GATHERED_ROWS = Shape(32, 128)
+_SHIFTED_BLOCK = Shape(1, 256, warps=1)
+_GATHERED_ROWS = Shape(32, 256, warps=8)
 _GATHERED_COLUMNS = Shape(128, 32, warps=8)
 _VECTOR_TILES = (Shape(128, 128, warps=8), Shape(64, 64), Shape(32, 32, warps=1))
-_SCALAR_TILES = (Shape(64, 32), Shape(4, 256))
+_SCALAR_TILES = (Shape(32, 256, warps=8), Shape(64, 32), Shape(4, 256))
 _LARGEST_TILE_BYTES = 32 << 10
 
 
@@ -233,11 +232,9 @@ def _tiles(found: Route) -> Launch:
 
 def _columns(found: Route) -> Launch:
     moves = found.moves
-    # Past a few inputs of a word or two, neighbouring lanes would all load from different sectors.
-    transposing = len(moves) > INLINE and int(moves.run_bytes.sum()) < _NARROWEST_IN_ROWS * len(moves)
-    per_access = _lanes(moves, 4) if not transposing and np.all(WORD_RUNS.admits(moves)) else 1
-    conversion, _ = _as_words(moves.conversion, per_access)
-    records = _records(moves, per_access)
+    # In rows of many single columns, neighbouring lanes would all load from different sectors.
+    transposing = len(moves) >= _GATHERED_COLUMNS.columns and moves.sizes[:, 0].sum() < 2 * len(moves)
+    records = _records(moves, 1)
     owners = _assign_slots(records, records[:, DIMS])
     kernel, shape = ("gather_columns", _GATHERED_COLUMNS) if transposing else ("gather_rows", _GATHERED_ROWS)
     abreast = 1 if transposing else max(1, shape.columns // len(owners))
@@ -246,7 +243,7 @@ def _columns(found: Route) -> Launch:
     rows = int(moves.sizes[0, 1])
     programs = -(-rows // (abreast * shape.rows)) * -(-len(owners) // shape.columns)
     records = _narrowed(records, 1, rows + shape.rows * shape.columns)
-    return Launch(found, kernel, conversion, shape, records, owners, programs)
+    return Launch(found, kernel, moves.conversion, shape, records, owners, programs)
 
 
 def _as_words(conversion: Conversion, per_access: int) -> tuple[Conversion, int]:

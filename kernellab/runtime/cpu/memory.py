@@ -56,12 +56,26 @@ def move(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
 
 
 @intrinsic
-def memcpy(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to, origin = (_cast(builder, address, ir.IntType(8)) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, to, origin, arguments[2], 1)
+def stream_line(typing: Any, target: Any, source: Any) -> _Typed:
+    """Copy 64 bytes to an aligned cache line, without first reading it into the cache. Follow with `fence`."""
 
-    return types.void(types.int64, types.int64, types.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(_INT64, 8)
+        value = builder.load(_cast(builder, arguments[1], line), align=1)
+        store = builder.store(value, _cast(builder, arguments[0], line), align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def fence(typing: Any) -> _Typed:
+    """Make streamed lines visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -108,22 +122,12 @@ def reinterpret(typing: Any, value: Any, scalar: Any) -> _Typed:
 
 
 @intrinsic
-def fetch_add(typing: Any, address: Any, amount: Any) -> _Typed:
-    """Add to an int64 atomically, and give what it held before."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", _cast(builder, arguments[0], _INT64), arguments[1], "monotonic")
-
-    return types.int64(types.int64, types.int64), generate
-
-
-@intrinsic
 def call(typing: Any, function: Any, arguments: Any) -> _Typed:
-    """Call the C function at an address with a tuple of int64 arguments."""
+    """Call the C function at an address with a tuple of int64 arguments. Gives its result register."""
     words = types.UniTuple(types.int64, len(arguments))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        prototype = ir.FunctionType(ir.VoidType(), [_INT64] * len(words))
-        builder.call(_cast(builder, values[0], prototype), cgutils.unpack_tuple(builder, values[1]))
+        prototype = ir.FunctionType(_INT64, [_INT64] * len(words))
+        return builder.call(_cast(builder, values[0], prototype), cgutils.unpack_tuple(builder, values[1]))
 
-    return types.void(types.int64, words), generate
+    return types.int64(types.int64, words), generate

@@ -15,13 +15,16 @@ import numpy.typing as npt
 import torch
 
 from kernellab.runtime.cpu.jit import python_function
-from kernellab.runtime.cpu.memory import pointer
+from kernellab.runtime.cpu.memory import call, pointer
 from kernellab.runtime.layout import ALIGNMENT
 from kernellab.runtime.survey import PLAIN_TYPES, Survey
+from kernellab.runtime.torch_state import torch_symbol
 
 Words = npt.NDArray[np.int64]
 
-(_ITEMS, _TYPE, _TENSOR, _PARAMETER, _IMPL, _STORAGE, _DATA, _AUTOGRAD, _RANK, _KEYS, _KEY_MASK) = range(11)
+(_ITEMS, _TYPE, _TENSOR, _PARAMETER, _IMPL, _STORAGE, _DATA, _REQUIRES_GRAD, _RANK, _KEYS, _KEY_MASK) = range(
+    11
+)
 _INLINE_DIMS = 5
 # In words after the rank: sizes, strides, storage offset, element count, then dtype and device in one word.
 _STORAGE_OFFSET = 1 + 2 * _INLINE_DIMS
@@ -53,7 +56,7 @@ def _read_fields(
             fingerprint[2] = rank
         if keys != fingerprint[0] or kind != fingerprint[1] or dims[0] != rank or not impl[fields[_STORAGE]]:
             return _DECLINED
-        tracked |= impl[fields[_AUTOGRAD]] != 0
+        tracked |= call(fields[_REQUIRES_GRAD], (impl_address,)) & 1 if fields[_REQUIRES_GRAD] else 1
 
         sizes = pointer(impl_address + 8 * fields[_RANK] + 8 if rank <= _INLINE_DIMS else dims[1], np.int64)
         data = pointer(impl[fields[_STORAGE]], np.int64)[fields[_DATA]]
@@ -122,14 +125,6 @@ def _find_fields() -> Words:
         raise ValueError("the device does not follow the dtype")
 
     storage = plain.untyped_storage()
-    storage_at = impl.index(storage._cdata)
-    untracked, tracked = _sample(1), _sample(1).requires_grad_()
-    if (
-        _words(untracked._cdata, _IMPL_WORDS)[storage_at + 1]
-        or not _words(tracked._cdata, _IMPL_WORDS)[storage_at + 1]
-    ):
-        raise ValueError("autograd's data does not follow the storage")
-
     keys = torch._C._dispatch_keys(plain).raw_repr()
     with torch.inference_mode():
         autograd_keys = keys ^ torch._C._dispatch_keys(_sample(1)).raw_repr()
@@ -139,9 +134,10 @@ def _find_fields() -> Words:
             head.index(id(torch.Tensor)),
             *map(id, PLAIN_TYPES),
             head.index(plain._cdata),
-            storage_at,
+            impl.index(storage._cdata),
             _words(storage._cdata, 6).index(storage.data_ptr()),
-            storage_at + 1,
+            # Where this C++ method has another name, Python is asked instead.
+            torch_symbol("_ZNK3c1010TensorImpl13requires_gradEv"),
             rank,
             impl.index(keys),
             ~autograd_keys,

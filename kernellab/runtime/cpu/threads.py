@@ -5,7 +5,6 @@ It runs on torch's own OpenMP pool, so that no second pool competes with it for 
 either break forked workers or abort when two threads call at once.
 """
 
-import ctypes
 import functools
 import os
 from collections.abc import Callable
@@ -17,48 +16,35 @@ import numpy.typing as npt
 import torch
 
 from kernellab.runtime.cpu.jit import c_function, python_function
-from kernellab.runtime.cpu.memory import call, fetch_add, pointer, stack_bytes
+from kernellab.runtime.cpu.memory import call, pointer, stack_bytes
+from kernellab.runtime.torch_state import torch_symbol
 
 Words = npt.NDArray[np.int64]
 
-_KERNEL, _TABLE, _ADDRESSES, _TARGET, _TOTAL, _CHUNK, _NEXT = range(7)
+_KERNEL, _TABLE, _ADDRESSES, _TARGET, _TOTAL, _CHUNK, _OPENMP = range(7)
+_PARALLEL, _THREAD_NUMBER, _TEAM_SIZE, _WORKER = range(4)
 
-
-def _find_openmp() -> int:
-    """The address of `GOMP_parallel` in the OpenMP library that torch loaded, or 0."""
-    try:
-        return ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value or 0
-    except (AttributeError, OSError):
-        return 0
-
-
-_openmp = _find_openmp()
+_forked = False
 
 
 def _take_chunks(job_address: int) -> None:
+    # The same thread gets the same chunks on every call, and finds them in its own cache.
     job = pointer(job_address, np.int64)
-    while True:
-        start = fetch_add(job_address + 8 * _NEXT, job[_CHUNK])
-        if start >= job[_TOTAL]:
-            return
+    openmp = pointer(job[_OPENMP], np.int64)
+    start = np.int32(call(openmp[_THREAD_NUMBER], (0,))) * job[_CHUNK]
+    while start < job[_TOTAL]:
         stop = min(start + job[_CHUNK], job[_TOTAL])
         call(job[_KERNEL], (job[_TABLE], job[_ADDRESSES], job[_TARGET], start, stop))
+        start += np.int32(call(openmp[_TEAM_SIZE], (0,))) * job[_CHUNK]
 
 
-def _start(
-    kernel: int,
-    table: Any,
-    addresses: Any,
-    target: int,
-    total: int,
-    chunk: int,
-    threads: int,
-    openmp: int,
-    worker: int,
+def _run_range(kernel: int, table: Any, addresses: Any, target: int, start: int, stop: int) -> None:
+    call(kernel, (np.int64(table.ctypes.data), np.int64(addresses.ctypes.data), target, start, stop))
+
+
+def _run_team(
+    kernel: int, table: Any, addresses: Any, target: int, total: int, chunk: int, threads: int, openmp: Any
 ) -> None:
-    if threads == 1:
-        call(kernel, (np.int64(table.ctypes.data), np.int64(addresses.ctypes.data), target, 0, total))
-        return
     job_address = stack_bytes(56)
     job = pointer(job_address, np.int64)
     job[_KERNEL] = kernel
@@ -67,35 +53,41 @@ def _start(
     job[_TARGET] = target
     job[_TOTAL] = total
     job[_CHUNK] = chunk
-    job[_NEXT] = 0
-    call(openmp, (worker, job_address, threads, 0))
+    job[_OPENMP] = openmp.ctypes.data
+    call(openmp[_PARALLEL], (openmp[_WORKER], job_address, threads, 0))
 
 
 @functools.cache
-def _starter() -> Callable[..., None]:
-    return python_function(_start, "void(i8, i8[::1], i8[::1], i8, i8, i8, i8, i8, i8)", nogil=True)
+def _serial() -> Callable[..., None]:
+    return python_function(_run_range, "void(i8, i8[::1], i8[::1], i8, i8, i8)", nogil=True)
 
 
 @functools.cache
-def _worker() -> int:
-    return c_function(_take_chunks)
+def _team() -> tuple[Callable[..., None], Words] | None:
+    """How to run on torch's OpenMP pool, or None if torch has none that we can reach."""
+    symbols = [torch_symbol(name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")]
+    if not all(symbols):
+        return None
+    run = python_function(_run_team, "void(i8, i8[::1], i8[::1], i8, i8, i8, i8, i8[::1])", nogil=True)
+    return run, np.array([*symbols, c_function(_take_chunks)])
 
 
 def spread(kernel: int, table: Words, addresses: Words, target: int, total: int, parts: int) -> None:
-    """Run `kernel` over `total` items. Threads take up to `parts` equal chunks, as they become free."""
+    """Run `kernel` over `total` items, cut into at most `parts` equal chunks that threads take in turn."""
     # All of torch's threads or one: OpenMP ends and restarts threads whenever the size of the team changes.
     threads = torch.get_num_threads() if parts > 1 else 1
     if threads == 1:
-        _starter()(kernel, table, addresses, target, total, total, 1, 0, 0)
+        _serial()(kernel, table, addresses, target, 0, total)
         return
     if parts > threads:
-        parts = min(parts // threads, 4) * threads
+        # Long jobs get several turns, which evens out items of different cost.
+        parts = min(1 + parts // (32 * threads), 4) * threads
     chunk = -(-total // parts)
-    if _openmp:
-        _starter()(kernel, table, addresses, target, total, chunk, threads, _openmp, _worker())
+    team = None if _forked else _team()
+    if team:
+        team[0](kernel, table, addresses, target, total, chunk, threads, team[1])
     else:
-        job = np.array([kernel, table.ctypes.data, addresses.ctypes.data, target, total, chunk, 0])
-        _run_on_pool(job, min(threads, parts) - 1)
+        _run_on_pool(functools.partial(_serial(), kernel, table, addresses, target), total, chunk, threads)
 
 
 @functools.cache
@@ -103,14 +95,17 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="kernellab")
 
 
-def _run_on_pool(job: Words, helpers: int) -> None:
-    worker = ctypes.CFUNCTYPE(None, ctypes.c_int64)(_worker())
+def _run_on_pool(run_range: Callable[[int, int], None], total: int, chunk: int, threads: int) -> None:
+    def take_chunks(thread: int) -> None:
+        for start in range(thread * chunk, total, threads * chunk):
+            run_range(start, min(start + chunk, total))
+
     started: list[Future[None]] = []
     try:
-        started.extend(_pool().submit(worker, job.ctypes.data) for _ in range(helpers))
-        worker(job.ctypes.data)
+        started.extend(_pool().submit(take_chunks, thread) for thread in range(1, threads))
+        take_chunks(0)
     finally:
-        _join([future for future in started if not future.cancel()])
+        _join(started)
 
 
 def _join(running: list[Future[None]]) -> None:
@@ -124,8 +119,8 @@ def _join(running: list[Future[None]]) -> None:
 
 def _after_fork() -> None:
     # The child has none of the parent's threads, and OpenMP would wait for them for ever.
-    global _openmp
-    _openmp = 0
+    global _forked
+    _forked = True
     _pool.cache_clear()
 
 

@@ -4,13 +4,14 @@ A plan fixes the grid and most arguments; only the leading arguments, which are 
 calls. `bind` does everything else once.
 """
 
+import bisect
 import ctypes
 import functools
+import itertools
 import struct
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_size_t, c_uint, c_void_p
-from itertools import islice
 from typing import Any
 
 import torch
@@ -53,11 +54,12 @@ def launches_directly() -> bool:
     return ".".join(triton.__version__.split(".")[:2]) in _TRIED_VERSIONS
 
 
-def _nest(variant: Variant, flat: Iterable[float]) -> list[Any]:
+def _nest(variant: Variant, flat: Iterable[float], count: int | None = None) -> list[Any]:
+    """The first `count` arguments, or all, with their tuples restored."""
     values = iter(flat)
     return [
-        tuple(islice(values, len(kind))) if isinstance(kind, tuple) else next(values)
-        for kind in variant.kinds.values()
+        tuple(itertools.islice(values, len(kind))) if isinstance(kind, tuple) else next(values)
+        for kind in itertools.islice(variant.kinds.values(), count)
     ]
 
 
@@ -78,10 +80,18 @@ def _compiled(variant: Variant, device: int) -> Any:
 def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: int) -> Launch:
     with driver.despite_capture():
         run = _compiled(variant, device)[grid]
-    constants = tuple(variant.constants.values())
+    leading_count = _parameters(variant)[1] - len(fixed)
+    nested = _nest(variant, (*[0] * leading_count, *fixed))
+    # Only the arguments that hold a leading value are put together again at each launch.
+    ends = itertools.accumulate(
+        len(kind) if isinstance(kind, tuple) else 1 for kind in variant.kinds.values()
+    )
+    varying = bisect.bisect_left([0, *ends], leading_count)
+    rest = (*nested[varying:], *variant.constants.values())
 
     def launch(*leading: int) -> None:
-        run(*_nest(variant, (*leading, *fixed)), *constants, stream=current_stream(device))
+        arguments = _nest(variant, itertools.chain(leading, fixed), varying)
+        run(*arguments, *rest, stream=current_stream(device))
 
     return launch
 

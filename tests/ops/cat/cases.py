@@ -1,38 +1,16 @@
-"""Inputs and comparisons that the tests of `cat` share."""
-
-import math
-
-import torch
+"""The check that the tests of `cat` share."""
 
 import kernellab as kl
 from kernellab.ops.cat.reference import cat_reference
-
-
-def values(*shape, dtype=torch.float32, device="cpu"):
-    """Seeded values with both signs and few repeats."""
-    generator = torch.Generator().manual_seed(math.prod(shape) + len(shape))
-    if dtype.is_complex:
-        parts = values(*shape, 2, dtype=dtype.to_real(), device=device)
-        return torch.view_as_complex(parts)
-    if dtype.is_floating_point:
-        return (torch.randn(shape, generator=generator, dtype=torch.float64) * 100).to(dtype).to(device)
-    whole = torch.randint(-(2**62), 2**62, shape, generator=generator)
-    return (whole > 0 if dtype == torch.bool else whole.to(dtype)).to(device)
-
-
-def bits(tensor):
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device=tensor.device)
-    flat.view(tensor.shape).copy_(tensor)
-    return flat.view(torch.uint8)
-
-
-def assert_same(actual, expected):
-    """The same shape, dtype and bits."""
-    assert (actual.shape, actual.dtype, actual.device) == (expected.shape, expected.dtype, expected.device)
-    assert torch.equal(bits(actual), bits(expected))
+from tests.tensors import assert_same
 
 
 def check_cat(tensors, dim=0):
     result = kl.cat(tensors, dim)
     assert_same(result, cat_reference(tensors, dim))
     return result
+
+
+def forget_plans(monkeypatch):
+    for cache in ("_prepared", "_checked_outs"):
+        monkeypatch.setattr(eager, cache, PlanCache())

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.cat import eager
-from tests.ops.cat.cases import check_cat, values
+from tests.ops.cat.cases import check_cat
+from tests.tensors import forget_plans, values
 
 pytestmark = pytest.mark.gpu
 
@@ -18,7 +18,7 @@ BUSY_CYCLES = 200_000_000
 def launcher(request, monkeypatch):
     from kernellab.runtime.gpu import launch
 
-    monkeypatch.setattr(eager, "_prepared", type(eager._prepared)())
+    forget_plans(monkeypatch)
     if request.param == "triton's":
         monkeypatch.setattr(launch, "_TRIED_VERSIONS", ())
     elif not launch.launches_directly():

@@ -5,7 +5,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
-from tests.ops.cat.cases import assert_same, values
+from tests.tensors import assert_same, values
 
 
 def gradients(cat, tensors, dim):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import kernellab as kl
 from kernellab.ops.cat.reference import cat_reference
-from tests.ops.cat.cases import assert_same, bits, values
 from tests.strategies import placements
+from tests.tensors import assert_same, bits, values
 
 # Each pair of dtypes compiles a kernel, so mixtures come from a few families.
 FAMILIES = [

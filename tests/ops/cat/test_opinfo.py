@@ -5,7 +5,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import kernellab as kl
-from tests.ops.cat.cases import assert_same
+from tests.tensors import assert_same
 
 INFO = next(info for info in op_db if info.name == "cat")
 

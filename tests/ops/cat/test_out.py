@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.ops.cat.cases import assert_same, values
+from tests.tensors import assert_same, values
 
 
 def test_an_empty_out_is_resized_quietly_and_takes_the_memory_format(device, recwarn):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.cat import eager
-from tests.ops.cat.cases import assert_same, check_cat, values
+from tests.ops.cat.cases import check_cat
+from tests.tensors import assert_same, forget_plans, values
 
 BYTE, HALF, FLOAT, DOUBLE = torch.uint8, torch.float16, torch.float32, torch.float64
 
@@ -55,7 +55,7 @@ CASES = {
     "double pairs": (rows(1, 1, dtype=DOUBLE), "zip", "columns", "gather_rows"),
     "narrow, uneven": (rows(3, 1, 7, 2, 5), "runs", "columns", "gather_rows"),
     "ragged sectors": (rows(*[33] * 17), "runs", "columns", "gather_rows"),
-    "narrow, many": (rows(*[1, 2, 3] * 13, height=131), "runs", "columns", "gather_columns"),
+    "narrow, many": (rows(*[1, 2, 1] * 13, height=131), "runs", "columns", "gather_columns"),
     "transposed floats": (transposed(128, 64, 192), "tiles", "vector tiles", "transpose_tiles"),
     "transposed halves": (transposed(40, 24, 96, dtype=HALF), "tiles", "vector tiles", "transpose_tiles"),
     "transposed bytes": (transposed(80, 272, 48, dtype=BYTE), "tiles", "vector tiles", "transpose_tiles"),
@@ -74,12 +74,12 @@ CASES = {
 def launched(monkeypatch, backend):
     """The names of the kernels that really run, seen where the runtime is handed them."""
     names = []
-    monkeypatch.setattr(eager, "_prepared", type(eager._prepared)())
+    forget_plans(monkeypatch)
     if backend == "cpu":
-        from kernellab.ops.cat import cpu, cpu_kernels
+        from kernellab.ops.cat import cpu
 
         def spread(kernel, *arguments, real=cpu.spread):
-            names.append("walk" if kernel == cpu._fixed(cpu_kernels.walk) else "zip")
+            names.append("walk" if kernel == cpu._walk() else "zip")
             real(kernel, *arguments)
 
         monkeypatch.setattr(cpu, "spread", spread)
@@ -132,7 +132,7 @@ def test_bands(name, device, monkeypatch):
     """Results large enough for several bands take too long in the interpreter, so the bands shrink instead."""
     from kernellab.ops.cat import plan_cpu, plan_gpu
 
-    monkeypatch.setattr(eager, "_prepared", type(eager._prepared)())
+    forget_plans(monkeypatch)
     for module, constant in [
         (plan_gpu, "_SLOTS_PER_BAND"),
         (plan_gpu, "_SLOTS_PER_MOVE"),

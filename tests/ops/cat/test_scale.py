@@ -4,7 +4,11 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.ops.cat.cases import check_cat, values
+from kernellab.ops.cat import plan_cpu
+from kernellab.ops.cat.plan import plan_cat
+from kernellab.runtime.layout import Layout
+from tests.ops.cat.cases import check_cat
+from tests.tensors import forget_plans, values
 
 REAL_DEVICES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -29,7 +33,7 @@ def test_megabytes(place, dtype):
     check_cat([make(1027, 515).T, make(515, 64), make(33, 515).T], 1)
     check_cat([make(1024, 512).T] * 3, 0)
     check_cat([make(300_001, 1)] * 3, 1)
-    check_cat([make(20_001, width) for width in [1, 2, 3] * 7], 1)
+    check_cat([make(20_001, width) for width in [1, 2, 1] * 11], 1)
     check_cat(
         [make(9, 32, 7, 32, 32).permute(0, 4, 2, 3, 1), make(9, 1, 2, 32, 32).expand(-1, 32, -1, -1, -1)], 2
     )
@@ -45,7 +49,7 @@ def test_megabytes(place, dtype):
         ("shifted runs", 2**21 + 1, (1021, 515), False),
         ("elements", 2**23 + 1, (33, 301), False),
         ("columns", 2**31 + 7, (1, 1), False),
-        ("columns", 2**28 + 1, (1,) * 9, False),
+        ("columns", 2**26 + 1, (1,) * 33, False),
         ("vector tiles", 2**16, (2**15 + 16, 64), True),
         ("tiles", 2**16 + 1, (2**15 + 1, 63), True),
     ],
@@ -75,3 +79,15 @@ def test_past_int32_on_the_cpu():
     assert torch.equal(result[:-1].amin(0), row[0])
     assert torch.equal(result[:-1].amax(0), row[0])
     assert torch.equal(result[-1], row[0] + 1)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 16])
+def test_stores_that_go_around_the_cpus_cache(monkeypatch, offset):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_cpu, "last_cache_bytes", lambda: 0)
+    for tensors in ([values(9, 1031), values(9, 1100)], [values(80, 70).T, values(70, 16)]):
+        expected = torch.cat(tensors, 1)
+        out = torch.empty(expected.numel() + offset)[offset:].view(expected.shape)
+        (loop,) = plan_cat([Layout.of(tensor) for tensor in tensors], 1, Layout.of(out)).loops
+        assert all(loop.streams(moves) for _, moves in loop.routes)
+        assert torch.equal(kl.cat(tensors, 1, out=out), expected)

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.ops.cat.cases import assert_same, check_cat, values
+from tests.ops.cat.cases import check_cat
+from tests.tensors import assert_same, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 
