@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from kernellab.lab.listing import source
     from kernellab.lab.memory_pictures import draw_copies, draw_memory
     from kernellab.lab.prediction import predict
-    from kernellab.lab.sources import has_triton
+    from kernellab.lab.sources import has_triton, triton_device
     from kernellab.lab.timings import measure
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "measure",
     "predict",
     "source",
+    "triton_device",
 ]
 
 # Loaded on first use: the set-up check and the recorder must work without Matplotlib and Jupyter.
@@ -33,6 +34,7 @@ _MODULES = {
     "measure": "timings",
     "predict": "prediction",
     "source": "listing",
+    "triton_device": "sources",
 }
 
 

@@ -8,6 +8,7 @@ import torch
 
 from kernellab import bench
 from kernellab.lab.catalogue import RECORDINGS, SWEEPS
+from kernellab.lab.checkup import _OLDEST_CAPABILITY
 from kernellab.lab.sweep import Functions, Sweep
 from kernellab.resources import DATA
 from kernellab.runtime import backends
@@ -23,6 +24,13 @@ def has_triton() -> bool:
     return backends.has_triton()
 
 
+def triton_device() -> str:
+    """Where to make tensors for a Triton study: `cuda` if this GPU can run it, otherwise `cpu`."""
+    nvidia = torch.cuda.is_available() and not torch.version.hip
+    usable = nvidia and backends.has_triton() and torch.cuda.get_device_capability() >= _OLDEST_CAPABILITY
+    return "cuda" if usable else "cpu"
+
+
 def find_sweep(name: str) -> Sweep:
     if not isinstance(name, str) or name not in SWEEPS:
         raise ValueError(f"there is no sweep {name!r}; the sweeps are {', '.join(SWEEPS)}")
@@ -30,8 +38,7 @@ def find_sweep(name: str) -> Sweep:
 
 
 def is_live(sweep: Sweep) -> bool:
-    gpu = torch.cuda.is_available() and not torch.version.hip
-    return sweep.device == "cpu" or (gpu and backends.has_triton())
+    return sweep.device in ("cpu", triton_device())
 
 
 def time_live(sweep: Sweep, workloads: Sequence[Workload], extra: Functions, progress: bool) -> bench.Results:
