@@ -26,7 +26,7 @@ class PlanCache(Generic[Value]):
         return len(self._values)
 
     def put(self, key: Hashable, value: Value, tensors: int) -> None:
-        # Skipping is harmless, and unlike waiting it cannot hang a child that was forked while the lock was held.
+        # Skipping is harmless, and unlike waiting cannot hang a child forked while the lock was held.
         if not self._lock.acquire(blocking=False):
             return
         try:

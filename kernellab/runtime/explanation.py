@@ -46,7 +46,7 @@ class Explanation:
         return sum(step.bytes for step in self.launches)
 
     def _headline(self) -> str:
-        launches = _counted(len(self.launches), "launch", "launches")
+        launches = _counted(len(self.launches), "launch", "es")
         return (
             f"{self.operation} on {self.backend} gives {self.result}: {launches}, {self.bytes:,} bytes moved"
         )
@@ -57,7 +57,7 @@ class Explanation:
             (
                 "runs",
                 step.path,
-                f"{_counted(step.inputs, 'input', 'inputs')}, {_counted(step.workers, worker, worker + 's')}, "
+                f"{_counted(step.inputs, 'input')}, {_counted(step.workers, worker)}, "
                 f"{step.bytes:,} bytes; {step.detail}",
             )
             for step in self.launches
@@ -72,5 +72,5 @@ class Explanation:
         return f"<p>{escape(self._headline())}</p>{html_table(('', 'path', 'why, or how'), self._rows())}"
 
 
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -79,7 +79,7 @@ def dense_strides(shape: Sequence[int], channels_last: bool = False) -> tuple[in
 
 
 def suggests_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    """Whether torch takes these strides for channels-last. Strides that fit both formats count as contiguous."""
+    """Whether torch takes these strides for channels-last. Any that fit both count as contiguous."""
     order = _CHANNELS_LAST.get(len(shape))
     if order is None or strides[1] == 0:
         return False

@@ -25,7 +25,7 @@ Plan = TypeVar("Plan", bound=Planned)
 
 
 class Prepared(Generic[Plan]):
-    """`bind` loads the kernels on first use, so planning alone compiles nothing. None means there is no work."""
+    """`bind` loads the kernels on first use, so planning compiles nothing. It gives None for no work."""
 
     def __init__(self, plan: Plan, bind: Callable[[Plan], Run | None]) -> None:
         self.plan = plan

@@ -48,7 +48,7 @@ def has_override(tensor: torch.Tensor) -> bool:
 def allocator(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Callable[[], torch.Tensor]:
-    """A quick way to make such a tensor again and again. A CUDA device must be the current one at each call."""
+    """A quick way to make such a tensor again and again. A CUDA device must be current at each call."""
     # What code from torch.compile calls: it skips the dispatcher, which is 40% of the time of torch.empty.
     direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
     if direct is None:

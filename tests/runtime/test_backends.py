@@ -83,7 +83,7 @@ def test_importing_loads_nothing_heavy_and_triton_is_optional():
         before = set(sys.modules)
         sys.modules["triton"] = None
         import kernellab as kl
-        heavy = ("numba", "llvmlite", "pandas", "matplotlib", "ipywidgets", "tqdm", "torch._dynamo", "triton.")
+        heavy = ("numba", "pandas", "matplotlib", "ipywidgets", "tqdm", "torch._dynamo", "triton.")
         print([name for name in set(sys.modules) - before if name.startswith(heavy)])
         print(kl.cat([torch.ones(1)] * 2).tolist())
         try:

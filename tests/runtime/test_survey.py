@@ -21,7 +21,7 @@ def compiled():
 @given(SHAPES.flatmap(placements), st.sampled_from([torch.uint8, torch.bfloat16, torch.complex128]))
 def test_the_compiled_survey_reads_what_torch_tells(compiled, place, dtype):
     tensor = place.over(torch.empty(place.storage, dtype=dtype))
-    fingerprint, addresses, tracked = compiled((tensor, tensor))
+    fingerprint, addresses, _ = compiled((tensor, tensor))
     misalignments, sizes, strides = tensor_fields.decode(fingerprint)
     assert addresses.tolist() == [tensor.data_ptr()] * 2
     assert misalignments[1] == tensor.data_ptr() % 16

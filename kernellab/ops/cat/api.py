@@ -38,7 +38,7 @@ def cat(
         if found is not None:
             fingerprint, addresses, tracked = found
             if tracked and _needs_gradient(tensors):
-                return Cat.apply(dim, *tensors)  # type: ignore[no-any-return]
+                return Cat.apply(dim, *tensors)
             return prepare(tensors, fingerprint, dim).into_new(addresses)
     return _cat_slowly(tensors, dim, out)
 

@@ -1,7 +1,6 @@
 """Runs a plan with the compiled CPU kernels."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from kernellab.ops.cat.plan import Plan
 from kernellab.ops.cat.plan_cpu import BODY, HEADER, RUNS, TILES, ZIP, Loop
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.threads import Words, spread
+from kernellab.runtime.prepared import Run
 
 
-def bind(plan: Plan) -> Callable[[Any, int], None]:
-    """A function of the inputs' addresses and the target's."""
+def bind(plan: Plan) -> Run:
     loops = [(*_link(loop), loop.items, loop.parts) for loop in plan.loops]
 
     def run(addresses: Any, target: int) -> None:

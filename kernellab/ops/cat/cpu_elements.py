@@ -36,7 +36,7 @@ def _same(value: Any) -> Any:
 
 
 def _convert(stored: Any, name: str) -> Any:
-    """Stands for the conversion with a constant name. Numba cannot cache a closure over compiled functions."""
+    """The conversion with a constant name. Numba cannot cache a closure over compiled functions."""
 
 
 @overload(_convert, prefer_literal=True, jit_options={"forceinline": True})

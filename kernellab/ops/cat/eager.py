@@ -83,7 +83,7 @@ def cat_new(tensors: Tensors, dim: int, dtype: torch.dtype | None = None) -> tor
 
 
 def prepare_out(tensors: Tensors, found: Survey, dim: int, out: Any) -> tuple[Prepared[Plan], Layout, bool]:
-    """Check `out`. Gives the plan, the layout of `out` once resized, and whether the result is staged first."""
+    """Check `out`. Gives the plan, the layout of `out` once resized, and whether to stage the result."""
     fingerprint, addresses, _ = found
     out_found = survey((out,))
     key = (fingerprint, dim, out_found and out_found[0], interpreting.get())

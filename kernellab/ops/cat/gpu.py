@@ -1,7 +1,6 @@
 """Runs a plan with the Triton kernels, on a GPU or in the interpreter."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,11 @@ from kernellab.ops.cat.plan import Plan
 from kernellab.ops.cat.plan_gpu import DIMS, FIRST, INLINE, USUAL_RANK, Launch, Shape
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.upload import upload
-from kernellab.runtime.gpu.variant import Variant, triton_dtype
-
-Run = Callable[[Any, int], None]
+from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
+from kernellab.runtime.prepared import Run
 
 
 def bind(plan: Plan) -> Run:
-    """A function of the inputs' addresses and the target's."""
     runs = [
         (_bind_table if launch.needs_table else _bind_arguments)(launch, plan.target.device)
         for launch in plan.launches
@@ -46,7 +43,7 @@ def _variant(
 ) -> Variant:
     kernel = getattr(gpu_kernels, name)
     inline = INLINE if rank == USUAL_RANK else 1
-    kinds = {
+    kinds: dict[str, Kind] = {
         "target": "i64",
         "table": "i64",
         "addresses": ("i64",) * inline,

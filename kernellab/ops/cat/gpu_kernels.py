@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-untyped-def"
 """The Triton kernels of `cat`. `gpu_records` describes their arguments, and `plan_gpu` chooses among them."""
 
 import triton
@@ -27,8 +26,8 @@ _SHIFT_MARGIN = tl.constexpr(plan_gpu.SHIFT_MARGIN)
 
 
 @triton.jit
-def _convert(value, TARGET: tl.constexpr, ACTION: tl.constexpr):
-    """Like torch, round to a half type through float32. bfloat16 goes by bits: the interpreter truncates it."""
+def _convert(value: tl.tensor, TARGET: tl.constexpr, ACTION: tl.constexpr) -> tl.tensor:
+    """Round to halves through float32, like torch. bfloat16 goes by bits: the interpreter truncates it."""
     if value.dtype == tl.bfloat16:
         value = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     if ACTION == _NEGATE:
@@ -49,7 +48,7 @@ def _convert(value, TARGET: tl.constexpr, ACTION: tl.constexpr):
 
 
 @triton.jit
-def _as_pointer(address, DTYPE: tl.constexpr, LANES: tl.constexpr):
+def _as_pointer(address: tl.tensor, DTYPE: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
     """The compiler widens accesses only if it is told the alignment, which the plan has checked."""
     pointer = address.to(tl.pointer_type(DTYPE))
     return tl.multiple_of(pointer, LANES * DTYPE.primitive_bitwidth // 8)
@@ -57,20 +56,20 @@ def _as_pointer(address, DTYPE: tl.constexpr, LANES: tl.constexpr):
 
 @triton.jit
 def copy_runs(
-    target,
-    table,
-    addresses,
-    records,
-    count,
-    slots,
-    skip,
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
     ACTION: tl.constexpr,
     RANK: tl.constexpr,
     COLUMNS: tl.constexpr,
     LANES: tl.constexpr,
-):
+) -> None:
     """target[offsets of i] = source[offsets of i], for `COLUMNS` accesses i in the target's order."""
     source, record, start, stop = find_block(table, addresses, records, count, slots, COLUMNS)
     index = start + tl.arange(0, COLUMNS)[:, None]
@@ -86,8 +85,16 @@ def copy_runs(
 
 @triton.jit
 def shift_runs(
-    target, table, addresses, records, count, slots, skip, RANK: tl.constexpr, COLUMNS: tl.constexpr
-):
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    skip: tl.tensor,
+    RANK: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
     """Copy runs of bytes whose source and target are aligned differently, eight bytes at a time.
 
     Each aligned word of the target is cut from two aligned words of the source. At the ends of a run, where
@@ -125,20 +132,20 @@ def shift_runs(
 
 
 @triton.jit
-def _head(address):
+def _head(address: tl.tensor) -> tl.tensor:
     """Bytes before a run's first whole word: at least 7, so that the word below its source is in the run."""
     return 14 - ((address.to(tl.int32) + 6) & 7)
 
 
 @triton.jit
 def transpose_tiles(
-    target,
-    table,
-    addresses,
-    records,
-    count,
-    slots,
-    skip,
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
     ACTION: tl.constexpr,
@@ -146,7 +153,7 @@ def transpose_tiles(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LANES: tl.constexpr,
-):
+) -> None:
     """Load a tile down its columns, where the source is fastest, and store it along its rows."""
     source, record, tile, _ = find_block(table, addresses, records, count, slots, 1)
     width, source_step, target_step = dim_of(record, 0, RANK)
@@ -189,12 +196,23 @@ def transpose_tiles(
 
 
 @triton.jit
-def _multiple(value, OF: tl.constexpr):
+def _multiple(value: tl.tensor, OF: tl.constexpr) -> tl.tensor:
     return value // OF * OF
 
 
 @triton.jit
-def _find_column(column, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK: tl.constexpr):
+def _find_column(
+    column: tl.tensor,
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    RANK: tl.constexpr,
+) -> tl.tuple:
     """Where a column of the result starts and how it goes on, on both sides; its height; the rows abreast."""
     source, record = find_record(column, table, addresses, records, count)
     within = column - field(record, FIRST)
@@ -207,21 +225,21 @@ def _find_column(column, target, table, addresses, records, count, skip, SOURCE,
 
 @triton.jit
 def gather_rows(
-    target,
-    table,
-    addresses,
-    records,
-    count,
-    slots,
-    skip,
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
     ACTION: tl.constexpr,
     RANK: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-):
-    """Fill rows of `slots` columns. Each lane keeps its column, and a narrow result lies several rows abreast."""
+) -> None:
+    """Fill rows of `slots` columns. Each lane keeps its column; narrow rows lie several abreast."""
     across = (slots + COLUMNS - 1) // COLUMNS
     strip = divide(tl.program_id(0), across)
     lane = (tl.program_id(0) - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
@@ -232,7 +250,7 @@ def gather_rows(
     top = strip.to(height.dtype) * ROWS * abreast + lane_row
     height = tl.where(lane_row < abreast, height, 0)
     # Vectors, not a tile, so that nothing is shuffled between threads; and all loads are in flight at once.
-    values = ()
+    values = ()  # type: tuple[tl.tensor, ...]
     for step in tl.static_range(ROWS):
         row = top + step * abreast
         values += (tl.load(origin + row * source_pitch, mask=row < height),)
@@ -243,20 +261,20 @@ def gather_rows(
 
 @triton.jit
 def gather_columns(
-    target,
-    table,
-    addresses,
-    records,
-    count,
-    slots,
-    skip,
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
     ACTION: tl.constexpr,
     RANK: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-):
+) -> None:
     """Transpose a tile in which every column may come from another input."""
     across = (slots + COLUMNS - 1) // COLUMNS
     strip = divide(tl.program_id(0), across)

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-untyped-def"
 """How a Triton program finds its copy, and the addresses of its elements.
 
 Every `cat` kernel takes the same arguments. A few records come as kernel arguments (`addresses`, and
@@ -19,14 +18,14 @@ DIMS = tl.constexpr(plan_gpu.DIMS)
 
 
 @triton.jit
-def divide(dividend, divisor):
+def divide(dividend: tl.tensor, divisor: tl.tensor) -> tl.tensor:
     """For numbers that are not negative, where unsigned division takes fewer instructions."""
     unsigned: tl.constexpr = tl.uint32 if divisor.dtype == tl.int32 else tl.uint64
     return (dividend.to(unsigned) // divisor.to(unsigned)).to(divisor.dtype)
 
 
 @triton.jit
-def _pick(values, start: tl.constexpr, count: tl.constexpr, owner):
+def _pick(values: tl.tuple, start: tl.constexpr, count: tl.constexpr, owner: tl.tensor) -> tl.tensor:
     value = tl.where(owner < 0, 0, values[start]).to(values[start].dtype)
     for other in tl.static_range(1, count):
         value = tl.where(owner == other, values[start + other], value)
@@ -34,7 +33,9 @@ def _pick(values, start: tl.constexpr, count: tl.constexpr, owner):
 
 
 @triton.jit
-def find_record(slot, table, addresses, records, count):
+def find_record(
+    slot: tl.tensor, table: tl.tensor, addresses: tl.tuple, records: tl.tuple, count: tl.tensor
+) -> tl.tuple:
     """The source address of the copy that owns `slot`, and a handle for `field`. Slots may be a vector."""
     inline: tl.constexpr = len(addresses)
     fields: tl.constexpr = len(records) // inline
@@ -53,20 +54,20 @@ def find_record(slot, table, addresses, records, count):
 
 
 @triton.jit
-def field(record, index: tl.constexpr):
+def field(record: tl.tuple, index: tl.constexpr) -> tl.tensor:
     tabled, row, owner, addresses, records = record
     inline: tl.constexpr = len(addresses)
     return tl.load(row + index, mask=tabled, other=_pick(records, index * inline, inline, owner))
 
 
 @triton.jit
-def dim_of(record, dim: tl.constexpr, RANK: tl.constexpr):
+def dim_of(record: tl.tuple, dim: tl.constexpr, RANK: tl.constexpr) -> tl.tuple:
     """Size, source stride and target stride."""
     return field(record, DIMS + dim), field(record, DIMS + RANK + dim), field(record, DIMS + 2 * RANK + dim)
 
 
 @triton.jit
-def elements_from(record, FROM: tl.constexpr, RANK: tl.constexpr):
+def elements_from(record: tl.tuple, FROM: tl.constexpr, RANK: tl.constexpr) -> tl.tensor:
     """The product of the sizes of the outer dims."""
     product = field(record, DIMS + FROM)
     for dim in tl.static_range(FROM + 1, RANK):
@@ -75,8 +76,15 @@ def elements_from(record, FROM: tl.constexpr, RANK: tl.constexpr):
 
 
 @triton.jit
-def find_block(table, addresses, records, count, slots, BLOCK: tl.constexpr):
-    """This program's source address and record, its first item, and the end of its copy's share of the band."""
+def find_block(
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """This program's source address and record, its first item, and where its copy's band ends."""
     band = divide(tl.program_id(0), slots)
     slot = tl.program_id(0) - band * slots
     address, record = find_record(slot, table, addresses, records, count)
@@ -85,7 +93,7 @@ def find_block(table, addresses, records, count, slots, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def locate(record, index, FROM: tl.constexpr, RANK: tl.constexpr):
+def locate(record: tl.tuple, index: tl.tensor, FROM: tl.constexpr, RANK: tl.constexpr) -> tl.tuple:
     """Source and target offsets of a position that is counted through the dims from `FROM` outwards.
 
     Take it for a position along the innermost dim; then each time a dim wraps, add the jump to the next row.

@@ -42,7 +42,7 @@ cat_operator.register_autograd(_backward, setup_context=_setup_context)
 
 def cat_traced(tensors: Sequence[torch.Tensor], dim: int, out: torch.Tensor | None) -> torch.Tensor:
     if out is None:
-        return torch.ops.kernellab.cat(list(tensors), dim, None)  # type: ignore[no-any-return]
+        return torch.ops.kernellab.cat(list(tensors), dim, None)
     check_no_gradient("cat", (*tensors, out))
     result = torch.ops.kernellab.cat(list(tensors), dim, out.dtype)
     if out.shape != result.shape:

@@ -29,7 +29,7 @@ class Moves:
 
     conversion: Conversion
     transposed: bool
-    """Dim 0 is the fastest in the target and dim 1 in the source. Otherwise dims follow the target's order."""
+    """Dim 0 is the fastest in the target and dim 1 in the source. Otherwise dims are in target order."""
     inputs: Ints
     misalignments: Ints
     """Of the first source element."""
@@ -149,7 +149,7 @@ def _walk(source: Layout, target: Layout, conversion: Conversion) -> tuple[bool,
     if fastest and dims[0][1] and (dims[0][0] >= _SHORTEST_TILE_SIDE or fastest > 1):
         dims.insert(1, dims.pop(fastest))
         return True, dims
-    # Where the target has gaps between elements, each element is a run: other inputs fill the rest of its row.
+    # Where the target has gaps, each element is a run: other inputs fill the rest of its row.
     return False, dims if dims[0][2] == element[2] else [element, *dims]
 
 

@@ -40,7 +40,7 @@ _SLOTS_PER_MOVE = 8
 
 
 class Shape(NamedTuple):
-    """What one program handles: `rows` by `columns` accesses of `lanes` elements each, or tiles of elements."""
+    """One program's work: `rows` by `columns` accesses of `lanes` elements. A tile counts elements."""
 
     rows: int
     columns: int
@@ -64,7 +64,7 @@ class Launch:
     route: Route
     kernel: str
     conversion: Conversion
-    """Between the types that the kernel loads and stores, which for a plain copy may be wider than elements."""
+    """Between the types that the kernel loads and stores. A plain copy's may be wider than its elements."""
     shape: Shape
     records: npt.NDArray[np.signedinteger]
     """32-bit if every index and offset fits, else 64-bit; the kernel computes in the same type."""

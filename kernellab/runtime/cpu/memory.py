@@ -56,8 +56,19 @@ def move(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
 
 
 @intrinsic
+def memcpy(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
+    """The C library's copy."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, origin = (_cast(builder, address, ir.IntType(8)) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, to, origin, arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
 def stream_line(typing: Any, target: Any, source: Any) -> _Typed:
-    """Copy 64 bytes to an aligned cache line, without first reading it into the cache. Follow with `fence`."""
+    """Copy 64 bytes to an aligned cache line, without reading it into the cache. Follow with `fence`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         line = ir.VectorType(_INT64, 8)

@@ -37,8 +37,8 @@ _PARAMETER_BUFFER, _PARAMETER_BUFFER_SIZE = 1, 2
 def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: torch.device) -> Launch:
     """A function that takes the leading arguments and launches, on the current stream or in the interpreter.
 
-    `fixed` holds the remaining arguments. Tuples are flattened in both. A CUDA device must be the current one,
-    here and at each launch.
+    `fixed` holds the remaining arguments. Tuples are flattened in both. A CUDA device must be the
+    current one, here and at each launch.
     """
     grid = (*grid, 1, 1)[:3]
     if device.type == "cpu":

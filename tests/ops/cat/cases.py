@@ -9,8 +9,3 @@ def check_cat(tensors, dim=0):
     result = kl.cat(tensors, dim)
     assert_same(result, cat_reference(tensors, dim))
     return result
-
-
-def forget_plans(monkeypatch):
-    for cache in ("_prepared", "_checked_outs"):
-        monkeypatch.setattr(eager, cache, PlanCache())

@@ -129,7 +129,7 @@ def test_one_launch_for_any_count_and_rank(device, launched, count, rank):
     "name", ["aligned", "odd floats", "odd bytes", "transposed, odd", "transposed, many", "narrow, uneven"]
 )
 def test_bands(name, device, monkeypatch):
-    """Results large enough for several bands take too long in the interpreter, so the bands shrink instead."""
+    """Results large enough for several bands take too long in the interpreter, so bands shrink instead."""
     from kernellab.ops.cat import plan_cpu, plan_gpu
 
     forget_plans(monkeypatch)

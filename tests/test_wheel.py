@@ -1,0 +1,30 @@
+"""The wheel holds the course and its data, and finds them when it is all that is installed."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.runtime.processes import run
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    installed = tmp_path / "site" / "kernellab"
+    shutil.unpack_archive(wheel, installed.parent, "zip")
+    for pattern in ("notebooks/*.ipynb", "data/**/*.json"):
+        shipped = {path.relative_to(installed) for path in installed.glob(pattern)}
+        assert shipped == {path.relative_to(ROOT) for path in ROOT.glob(pattern)} != set()
+    assert (installed / "py.typed").exists()
+
+    monkeypatch.chdir(tmp_path)
+    code = """
+        from kernellab import resources, workloads
+        print(resources.NOTEBOOKS, len(workloads.load()) > 0, sep="\\n")
+    """
+    assert run(code, PYTHONPATH=installed.parent).splitlines() == [str(installed / "notebooks"), "True"]
