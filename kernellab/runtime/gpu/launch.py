@@ -25,8 +25,8 @@ from kernellab.runtime.torch_state import current_stream
 Launch = Callable[..., None]
 
 # How a compiled kernel takes its parameters is private to Triton, so we pack them ourselves only for
-# versions that were tried on a GPU. Others go through Triton's own launcher.
-_TRIED_VERSIONS = ("3.6",)
+# versions whose kernels were tried this way on a GPU. Others go through Triton's own launcher.
+_TRIED_VERSIONS = ("3.6", "3.7", "3.8", "3.9")
 _SCRATCH_POINTERS = 2
 _STRUCT_CODES = {"i32": "i", "fp32": "f"}
 _DYNAMIC_SHARED_MEMORY = 8

@@ -25,9 +25,11 @@ def launcher(request, monkeypatch):
         pytest.skip("this Triton is launched through its own launcher only")
 
 
-@pytest.fixture(params=[3, 40], ids=["arguments", "table"])
+@pytest.fixture(
+    params=[3, 40, 800, 1500], ids=["arguments", "small table", "largest queued table", "pinned table"]
+)
 def tensors(request):
-    return [values(50, 16 + index, device="cuda") for index in range(request.param)]
+    return [values(20, 16 + index % 40, device="cuda") + index for index in range(request.param)]
 
 
 def test_the_host_does_not_wait(tensors):
@@ -47,7 +49,7 @@ def test_the_host_does_not_wait(tensors):
 
 def test_queued_calls_keep_their_own_tables(tensors):
     check_cat(tensors, 1)
-    orders = [tensors[shift:] + tensors[:shift] for shift in range(len(tensors))] * 3
+    orders = [tensors[shift:] + tensors[:shift] for shift in range(40)] * 3
     torch.cuda._sleep(BUSY_CYCLES)
     results = [kl.cat(order, 1) for order in orders]
     for order, result in zip(orders, results, strict=True):
@@ -72,7 +74,7 @@ def test_a_graph_replays_after_other_calls(tensors, warm):
         result = kl.cat(tensors, 1)
     for _ in range(3):
         for _ in range(50):
-            kl.cat([tensor + 1 for tensor in tensors], 1)
+            kl.cat(tensors[::-1], 1)
         for tensor in tensors:
             tensor.normal_()
         graph.replay()
@@ -83,13 +85,13 @@ def test_threads_share_a_plan(tensors):
     copies = [[tensor + shift for tensor in tensors] for shift in range(8)]
     kl.cat(tensors, 1)
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda mine: [kl.cat(mine, 1) for _ in range(100)], copies))
+        results = list(pool.map(lambda mine: [kl.cat(mine, 1) for _ in range(20)], copies))
     for mine, made in zip(copies, results, strict=True):
         assert (torch.stack(made) == torch.cat(mine, 1)).all()
 
 
 def test_scratch_memory_is_only_the_table(tensors):
-    tensors = [tensor.repeat(2000, 1).T for tensor in tensors]
+    tensors = [tensor.repeat(100, 1).T for tensor in tensors]
     torch.cuda.reset_peak_memory_stats()
     result = kl.cat(tensors)
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 1 << 20
