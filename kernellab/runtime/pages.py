@@ -8,7 +8,7 @@ from pathlib import Path
 _HUGE_PAGE = 2 << 20
 _ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
 
-WORTH_ASKING = 2 * _HUGE_PAGE
+WORTH_ASKING = 4 * _HUGE_PAGE
 
 if _ADVICE is not None:
     _madvise = ctypes.CDLL(None).madvise

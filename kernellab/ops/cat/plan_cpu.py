@@ -22,7 +22,8 @@ of its kernel, then sizes, source strides and target strides."""
 
 _BYTES_PER_THREAD = 192 << 10
 _BAND_BYTES = 32 << 10
-_LEAST_SHARE_BYTES = 2 << 10
+_SHORT_SHARE_BYTES = 2 << 10
+_LONG_SHARE_BYTES = 64 << 10
 _LONG_RUN_BYTES = 4 << 10
 _TILE_ROWS = 64
 
@@ -71,7 +72,7 @@ class Loop:
 
     def streams(self, moves: Moves) -> bool:
         """Whether stores go around the cache: the call would not fit in it, and writes mostly whole lines."""
-        if self.parts * _BYTES_PER_THREAD < last_cache_bytes() * 3 // 4:
+        if self.parts * _BYTES_PER_THREAD < last_cache_bytes():
             return False
         whole_lines = not ((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & 63).any()
         return whole_lines or (not moves.transposed and moves.run_bytes.mean() >= _LONG_RUN_BYTES)
@@ -120,11 +121,11 @@ def _banded_loop(routes: tuple[Route, ...]) -> Loop:
 
 
 def _count_bands(batches: Sequence[Moves], count: int, written: int) -> int:
-    """One, unless inputs alternate so quickly that they share cache lines or pages of the result."""
+    """Bands keep the lines that inputs share in one core's cache, and threads out of each other's pages."""
     rows = sum(int((moves.elements // moves.sizes[:, 0]).sum()) for moves in batches)
-    if count == 1 or written >= rows * _LONG_RUN_BYTES:
-        return 1
-    bands = min(written // max(_BAND_BYTES, count * _LEAST_SHARE_BYTES), rows // count)
+    # Long runs share few lines, and are read fastest in long stretches.
+    share = _LONG_SHARE_BYTES if written >= rows * _LONG_RUN_BYTES else _SHORT_SHARE_BYTES
+    bands = min(written // max(_BAND_BYTES, count * share), rows // count) if count > 1 else 1
     if any(moves.transposed for moves in batches):
         bands = min(bands, rows // (count * _TILE_ROWS))
     return max(bands, 1)
