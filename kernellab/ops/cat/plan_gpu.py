@@ -35,6 +35,7 @@ _OWN_LAUNCH_BYTES = 16 << 20
 _SHORTEST_SHIFTED_RUN = 96
 _LONGEST_GATHERED_RUN = 128
 _FEWEST_GATHERED_ROWS = 32
+_FLATTEST_VECTOR_TILE = 8
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_MOVE = 8
 
@@ -90,9 +91,8 @@ def _aligned(moves: Moves, width: int) -> Mask:
     lanes = _lanes(moves, width)
     fastest = int(moves.transposed)
     source = moves.misalignments | np.bitwise_or.reduce(moves.source_strides[:, 1 + fastest :], axis=1)
-    target = (moves.offsets + moves.target_misalignment) | np.bitwise_or.reduce(
-        moves.target_strides[:, 1:], axis=1
-    )
+    target = moves.offsets | np.bitwise_or.reduce(moves.target_strides[:, 1:], axis=1)
+    target |= moves.target_misalignment
     sizes = moves.sizes[:, 0]
     if moves.transposed:
         source, sizes = source | moves.source_strides[:, 0], sizes | moves.sizes[:, 1]
@@ -110,7 +110,7 @@ def _aligned_to(width: int) -> Guard[Moves]:
 
 
 def _splits_sectors(moves: Moves) -> bool:
-    """A sector that two programs each write a part of costs about as much as three whole ones."""
+    """Sectors that two programs each write a part of are slow, and short runs have little else."""
     if int(moves.sizes[:, 0].sum()) >= _LONGEST_GATHERED_RUN * len(moves):
         return False
     return bool(((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & (_SECTOR - 1)).any())
@@ -152,7 +152,7 @@ _LONG_RUNS = Guard[Moves](
 )
 _SQUARE = Guard[Moves](
     "room for a tile",
-    lambda moves: moves.sizes[:, 1] > 8,
+    lambda moves: moves.sizes[:, 1] > _FLATTEST_VECTOR_TILE,
     lambda moves: f"the source's fastest dim has only {moves.sizes[:, 1].min()} elements",
 )
 

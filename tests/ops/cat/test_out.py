@@ -106,3 +106,9 @@ def test_a_refused_out_is_not_resized(device):
     with pytest.raises(NotImplementedError, match="float8_e5m2"):
         kl.cat([values(2, device=device)], out=narrow)
     assert out.shape == narrow.shape == (0,)
+
+
+def test_an_aligned_slice_of_a_misaligned_out(device):
+    tensors = [values(3, dtype=torch.float16, device=device), values(64, device=device)]
+    out = torch.zeros(68, device=device)[1:]
+    assert_same(kl.cat(tensors, out=out), torch.cat(tensors))
