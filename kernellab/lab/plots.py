@@ -75,7 +75,7 @@ def against(rows: Sequence[Row], x: str, y: str, title: str, origin: str, joined
 def by_row(rows: Sequence[Row], y: str, title: str, origin: str) -> Picture:
     """A line of dots for each row."""
     quantity, ran = _quantity(y), _that_ran(rows)
-    with drawing(_height_for(ran, 0.36)) as page:
+    with drawing(_height_for(ran, 0.16 * max(2, len(contenders_of(ran))))) as page:
         axes = page.add_subplot()
         series, floors = _series(ran, quantity), np.array([quantity.floor(row) for row in ran])
         low, high = _limits(series, floors)
@@ -202,7 +202,7 @@ def _lay_out_rows(axes: Axes, rows: Sequence[Row], label: str, low: float, high:
 
 
 def _height_for(rows: Sequence[Row], each: float) -> float:
-    return 1.5 + each * len(rows)
+    return 1.6 + each * len(rows)
 
 
 def _label_log(axis: Axis, span: float) -> None:
@@ -236,9 +236,7 @@ def _finish(
     title = printable(title[:1].upper() + title[1:])
     page.suptitle(textwrap.fill(title, 100), x=0.01, ha="left", fontsize=11, fontweight="bold")
     labels = [str(key.get_label()) for key in keys]
-    axes.legend(
-        keys, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.1, handletextpad=0.4
-    )
+    axes.legend(keys, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.1)
     lines = [*notes(rows)[:3], f"{origin} Bars span the middle half of rounds."]
     foot = "\n".join(textwrap.fill(printable(line), 140) for line in lines)
     page.supxlabel(foot, x=0.01, ha="left", fontsize=8, color=MUTED)

@@ -28,6 +28,8 @@ _RC: dict[Any, Any] = {
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
+    "legend.handletextpad": 0.4,
+    "legend.columnspacing": 0.9,
     "text.parse_math": False,  # A dollar sign in a name is only a dollar sign.
 }
 
