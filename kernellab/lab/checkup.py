@@ -15,7 +15,7 @@ from kernellab.ops import OPERATIONS
 from kernellab.runtime.backends import has_triton
 from kernellab.runtime.tables import html_table, text_table
 
-_OLDEST_CAPABILITY = (7, 5)
+OLDEST_CAPABILITY = (7, 5)
 _PACKAGES = {
     "torch": "everything",
     "numba": "the CPU kernels",
@@ -90,7 +90,7 @@ def _back_ends() -> Iterator[Finding]:
             f"GPU {index}",
             f"{card.name}, sm_{card.major}{card.minor}, {card.total_memory >> 30} GiB",
         )
-        if not has_triton() or (card.major, card.minor) < _OLDEST_CAPABILITY:
+        if not has_triton() or (card.major, card.minor) < OLDEST_CAPABILITY:
             yield Finding("absent", subject, f"{about}; the kernels need Triton, and sm_75 or newer")
         else:
             remedy = "check that `nvidia-smi` works and that a C compiler is installed, which Triton needs"

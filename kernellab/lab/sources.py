@@ -8,7 +8,7 @@ import torch
 
 from kernellab import bench
 from kernellab.lab.catalogue import RECORDINGS, SWEEPS
-from kernellab.lab.checkup import _OLDEST_CAPABILITY
+from kernellab.lab.checkup import OLDEST_CAPABILITY
 from kernellab.lab.sweep import Functions, Sweep
 from kernellab.resources import DATA
 from kernellab.runtime import backends
@@ -27,7 +27,7 @@ def has_triton() -> bool:
 def triton_device() -> str:
     """Where to make tensors for a Triton study: `cuda` if this GPU can run it, otherwise `cpu`."""
     nvidia = torch.cuda.is_available() and not torch.version.hip
-    usable = nvidia and backends.has_triton() and torch.cuda.get_device_capability() >= _OLDEST_CAPABILITY
+    usable = nvidia and backends.has_triton() and torch.cuda.get_device_capability() >= OLDEST_CAPABILITY
     return "cuda" if usable else "cpu"
 
 
