@@ -26,9 +26,9 @@ def check_no_gradient(operation: str, tensors: Sequence[torch.Tensor]) -> None:
         )
 
 
-def check_writable(operation: str, out: torch.Tensor) -> None:
+def check_writable(operation: str, out: torch.Tensor, name: str = "out") -> None:
     if out.is_inference() and not torch.is_inference_mode_enabled():
-        raise RuntimeError(f"{operation}(): out is an inference tensor, and inference mode is off")
+        raise RuntimeError(f"{operation}(): {name} is an inference tensor, and inference mode is off")
 
 
 def target_layout(operation: str, out: Any, result: Layout) -> Layout:
@@ -39,12 +39,45 @@ def target_layout(operation: str, out: Any, result: Layout) -> Layout:
     check_out_dtype(operation, result.dtype, layout.dtype)
     if layout.shape != result.shape:
         return layout._replace(shape=result.shape, strides=result.strides)
+    check_no_self_overlap(operation, "out", layout)
+    return layout
+
+
+def check_no_self_overlap(operation: str, name: str, layout: Layout) -> None:
     if may_overlap_itself(layout):
         raise RuntimeError(
             f"{operation}(): unsupported operation: more than one element of the written-to tensor refers to "
-            f"a single memory location; out has shape {layout.shape} and strides {layout.strides}"
+            f"a single memory location; {name} has shape {layout.shape} and strides {layout.strides}"
         )
-    return layout
+
+
+def check_none_in_transform(operation: str, out: torch.Tensor | None) -> None:
+    if out is not None:
+        raise NotImplementedError(
+            f"{operation}(): out= cannot be used with torch.func or forward-mode gradients"
+        )
+
+
+def copy_traced(operation: str, result: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    """`out=` as a tracer sees it."""
+    if out.shape != result.shape:
+        raise RuntimeError(
+            f"{operation}(): out has shape {tuple(out.shape)} and the result {tuple(result.shape)}; "
+            "only eager calls can resize out"
+        )
+    return out.copy_(result)
+
+
+def notes(out: torch.Tensor, target: Layout, staged: bool) -> tuple[str, ...]:
+    """What an explanation says about `out`."""
+    found = []
+    if out.shape != target.shape:
+        found.append(f"out is resized from {tuple(out.shape)} to {target.shape}")
+    if staged:
+        found.append(
+            "out may overlap an input, or is a lazy view: one more launch copies a new result into it"
+        )
+    return tuple(found)
 
 
 def shares_memory(

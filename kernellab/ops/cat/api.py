@@ -9,6 +9,7 @@ from torch.overrides import handle_torch_function
 from kernellab.ops.cat.eager import Tensors, cat_new, cat_out, prepare, prepare_out, survey_checked
 from kernellab.ops.cat.grad import Cat, TransformedCat
 from kernellab.ops.cat.library import cat_traced
+from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.survey import overriders, survey
@@ -52,8 +53,7 @@ def _cat_slowly(tensors: Tensors, dim: int, out: torch.Tensor | None) -> Any:
         return handle_torch_function(cat, subclassed, tensors, dim, out=out)
     if in_transform():
         _check_are_tensors(tensors, out)
-        if out is not None:
-            raise NotImplementedError("cat(): out= cannot be used with torch.func or forward-mode gradients")
+        out_rules.check_none_in_transform("cat", out)
         return TransformedCat.apply(dim, *tensors)
     if out is not None:
         cat_out(tensors, dim, out)
@@ -71,14 +71,7 @@ def explain_cat(
     if out is None:
         return prepare(tensors, found[0], dim).plan.explain()
     prepared, target, staged = prepare_out(tensors, found, dim, out)
-    notes = []
-    if out.shape != target.shape:
-        notes.append(f"out is resized from {tuple(out.shape)} to {target.shape}")
-    if staged:
-        notes.append(
-            "out may overlap an input, or is a lazy view: one more launch copies a new result into it"
-        )
-    return prepared.plan.explain(tuple(notes))
+    return prepared.plan.explain(out_rules.notes(out, target, staged))
 
 
 def _check_arguments(tensors: Any, dim: Any, axis: Any) -> int:

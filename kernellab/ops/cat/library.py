@@ -9,7 +9,7 @@ from kernellab.ops.cat.eager import cat_new
 from kernellab.ops.cat.grad import remember, split_gradient
 from kernellab.ops.cat.result import describe_result
 from kernellab.runtime.layout import Layout
-from kernellab.runtime.out import check_no_gradient, check_out_dtype
+from kernellab.runtime.out import check_no_gradient, check_out_dtype, copy_traced
 
 
 def _unplaced_layouts(tensors: Sequence[torch.Tensor]) -> list[Layout]:
@@ -44,10 +44,4 @@ def cat_traced(tensors: Sequence[torch.Tensor], dim: int, out: torch.Tensor | No
     if out is None:
         return torch.ops.kernellab.cat(list(tensors), dim, None)
     check_no_gradient("cat", (*tensors, out))
-    result = torch.ops.kernellab.cat(list(tensors), dim, out.dtype)
-    if out.shape != result.shape:
-        raise RuntimeError(
-            f"cat(): out has shape {tuple(out.shape)} and the result {tuple(result.shape)}; "
-            "only eager calls can resize out"
-        )
-    return out.copy_(result)
+    return copy_traced("cat", torch.ops.kernellab.cat(list(tensors), dim, out.dtype), out)

@@ -55,6 +55,29 @@ def move(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
     return types.void(types.int64, types.int64, count), generate
 
 
+@intrinsic(prefer_literal=True)
+def clear(typing: Any, target: Any, count: Any) -> _Typed:
+    """Zero a constant number of bytes, at any alignment."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), count.literal_value)
+        builder.store(ir.Constant(vector, None), _cast(builder, arguments[0], vector), align=1)
+
+    return types.void(types.int64, count), generate
+
+
+@intrinsic
+def memzero(typing: Any, target: Any, count: Any) -> _Typed:
+    """The C library's fill, with zeros."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cgutils.memset(builder, _cast(builder, arguments[0], ir.IntType(8)), arguments[1], 0)
+
+    return types.void(types.int64, types.int64), generate
+
+
 @intrinsic
 def memcpy(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
     """The C library's copy."""
