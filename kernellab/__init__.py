@@ -2,7 +2,8 @@
 
 from kernellab.ops import explain
 from kernellab.ops.cat.api import cat
+from kernellab.ops.triangular.api import tril, tril_, triu, triu_
 from kernellab.runtime.backends import backend
 
-__all__ = ["backend", "cat", "explain"]
+__all__ = ["backend", "cat", "explain", "tril", "tril_", "triu", "triu_"]
 __version__ = "0.1.0"

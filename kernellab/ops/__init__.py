@@ -5,13 +5,14 @@ from typing import Any
 
 from kernellab.ops.cat import CAT
 from kernellab.ops.operation import Operation
+from kernellab.ops.triangular import TRIANGULAR
 from kernellab.runtime.explanation import Explanation
 
-OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in (CAT,)}
+OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in (CAT, *TRIANGULAR)}
 
 
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Explanation:
-    """How `function(*arguments, **keywords)` would run: the path, why others were refused, launches and bytes.
+    """How `function(*arguments, **keywords)` would run: its path, the refused ones, launches and bytes.
 
     Nothing is run or written. Bad arguments raise what the call would raise.
     """

@@ -11,7 +11,7 @@ from kernellab.runtime.explanation import Explanation
 
 @dataclass(frozen=True)
 class Operation:
-    """One row of the table of operations. Every callable but `example` takes the operation's own arguments."""
+    """A row of the table of operations. Every callable but `example` takes the operation's own arguments."""
 
     name: str
     function: Callable[..., Any]

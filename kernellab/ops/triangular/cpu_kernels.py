@@ -1,0 +1,211 @@
+"""The CPU kernels of `triu` and `tril`.
+
+`walk` cuts a range of work into blocks of the first two dims, and hands each to a *body* with the addresses
+and the margin of its first element. The body finds the rest in the table that `plan_cpu` describes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kernellab.ops.cat.cpu_kernels import copy_run
+from kernellab.ops.triangular.plan_cpu import (
+    BODY,
+    DIMS,
+    FIELDS,
+    IN_PLACE,
+    ITEMS,
+    ITEMSIZE,
+    KEPT,
+    LENGTH,
+    MARGIN,
+    RANK,
+    SIZE,
+    SKIP,
+    SLOPE,
+    SOURCE,
+    TARGET,
+    TRANSPOSER,
+)
+from kernellab.runtime.cpu.jit import helper
+from kernellab.runtime.cpu.memory import call, clear, memzero, move, pointer
+
+Body = Callable[[int, int, int, int, int, int], None]
+
+_LIBRARY_ZERO_BYTES = 512
+_STRIP_ROWS = 64
+_TILE_COLUMNS = 64
+
+
+def walk(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+    """A triangle's work is heavier at one end, so each thread takes half of its share from either end."""
+    items = pointer(table, np.int64)[ITEMS]
+    source = pointer(addresses, np.int64)[0]
+    if stop - start == items:
+        _walk_range(table, source, target, 0, items)
+    else:
+        _walk_range(table, source, target, (start + 1) >> 1, (stop + 1) >> 1)
+        _walk_range(table, source, target, items - (stop >> 1), items - (start >> 1))
+
+
+@helper
+def _walk_range(table: int, source: int, target: int, start: int, stop: int) -> None:
+    words = pointer(table, np.int64)
+    width, height = words[DIMS + SIZE], words[DIMS + FIELDS + SIZE]
+    while start < stop:
+        origin, destination, margin = source, target + words[SKIP], words[MARGIN]
+        rest, column, row, dim = start, 0, 0, DIMS
+        while rest:
+            rest, position = rest // words[dim + SIZE], rest % words[dim + SIZE]
+            origin += position * words[dim + SOURCE]
+            destination += position * words[dim + TARGET]
+            margin += position * words[dim + SLOPE]
+            column = position if dim == DIMS else column
+            row = position if dim == DIMS + FIELDS else row
+            dim += FIELDS
+        columns = min(width - column, stop - start)
+        rows = min(height - row, (stop - start) // width) if columns == width else 1
+        call(words[BODY], (table, origin, destination, margin, columns, rows))
+        start += columns * rows
+
+
+@helper
+def _steps(table: int, dim: int) -> tuple[int, int, int]:
+    fields = pointer(table + 8 * (DIMS + dim * FIELDS), np.int64)
+    return fields[SOURCE], fields[TARGET], fields[SLOPE]
+
+
+@helper
+def _after_dims(table: int) -> int:
+    return table + 8 * (DIMS + FIELDS * pointer(table, np.int64)[RANK])
+
+
+@helper
+def _kept(margin: int, slope: int, width: int) -> tuple[int, int]:
+    """Where a row's kept elements start and stop. They touch one of its ends."""
+    if slope > 0:
+        return min(max(-margin, 0), width), width
+    if slope < 0:
+        return 0, min(max(margin + 1, 0), width)
+    return 0, width if margin >= 0 else 0
+
+
+@helper
+def _zero_run(target: int, size: int) -> None:
+    if size >= _LIBRARY_ZERO_BYTES:
+        memzero(target, size)
+    elif size >= 32:
+        for at in range(0, size - 32, 32):
+            clear(target + at, 32)
+        clear(target + size - 32, 32)
+    elif size >= 16:
+        clear(target, 16)
+        clear(target + size - 16, 16)
+    elif size >= 4:
+        middle = (size >> 3) << 2
+        clear(target, 4)
+        clear(target + middle, 4)
+        clear(target + size - 4 - middle, 4)
+        clear(target + size - 4, 4)
+    elif size:
+        clear(target, 1)
+        clear(target + (size >> 1), 1)
+        clear(target + size - 1, 1)
+
+
+def mask_runs(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
+    """The body for rows that are contiguous on both sides."""
+    itemsize, _, slope = _steps(table, 0)
+    source_pitch, target_pitch, row_slope = _steps(table, 1)
+    copying = not pointer(table, np.int64)[IN_PLACE]
+    for row in range(rows):
+        first, stop = _kept(margin + row * row_slope, slope, width)
+        line = target + row * target_pitch
+        _zero_run(line, first * itemsize)
+        if copying and stop > first:
+            copy_run(
+                line + first * itemsize,
+                source + row * source_pitch + first * itemsize,
+                (stop - first) * itemsize,
+            )
+        _zero_run(line + stop * itemsize, (width - stop) * itemsize)
+
+
+def mask_tiles(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
+    """The body for a source that is contiguous down its columns."""
+    words = pointer(table, np.int64)
+    itemsize = words[ITEMSIZE]
+    source_step, _, slope = _steps(table, 0)
+    _, target_pitch, row_slope = _steps(table, 1)
+    for top in range(0, rows, _STRIP_ROWS):
+        down = min(_STRIP_ROWS, rows - top)
+        # The columns that the strip's fullest row keeps, widened to whole vectors.
+        first, stop = _kept(margin + max(top * row_slope, (top + down - 1) * row_slope), slope, width)
+        first, stop = first & -16, min((stop + 15) & -16, width)
+        origin = source + top * itemsize + first * source_step
+        destination = target + top * target_pitch + first * itemsize
+        call(
+            words[TRANSPOSER],
+            (origin, destination, stop - first, down, source_step, itemsize, itemsize, target_pitch),
+        )
+        for row in range(top, top + down):
+            first, stop = _kept(margin + row * row_slope, slope, width)
+            dropped = width - (stop - first)
+            _zero_run(target + row * target_pitch + (0 if first else stop * itemsize), dropped * itemsize)
+
+
+def mask_pattern(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
+    """The body for small matrices that lie back to back. Here an item of the walk is a whole matrix."""
+    size = width * _steps(table, 0)[1]
+    source_pitch, target_pitch, _ = _steps(table, 1)
+    pattern, length = pointer(_after_dims(table), np.uint8), pointer(table, np.int64)[LENGTH]
+    for row in range(rows):
+        for start in range(0, size, length):
+            origin = pointer(source + row * source_pitch + start, np.uint8)
+            destination = pointer(target + row * target_pitch + start, np.uint8)
+            for at in range(min(length, size - start)):
+                destination[at] = origin[at] & pattern[at]
+
+
+def make_mask_listed(itemsize: int) -> Body:
+    """The body for tiny matrices on any strides. Here too an item of the walk is a whole matrix."""
+
+    def mask_listed(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
+        kept, length = pointer(table, np.int64)[KEPT], pointer(table, np.int64)[LENGTH]
+        source_step, target_step, _ = _steps(table, 0)
+        source_pitch, target_pitch, _ = _steps(table, 1)
+        offsets = pointer(_after_dims(table), np.int64)
+        for row in range(rows):
+            for column in range(width):
+                origin = source + row * source_pitch + column * source_step
+                destination = target + row * target_pitch + column * target_step
+                for at in range(kept):
+                    move(destination + offsets[2 * at + 1], origin + offsets[2 * at], itemsize)
+                for at in range(kept, length):
+                    clear(destination + offsets[2 * at + 1], itemsize)
+
+    return mask_listed
+
+
+def make_mask_elements(itemsize: int) -> Body:
+    """The body for any strides."""
+
+    def mask_elements(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
+        source_step, target_step, slope = _steps(table, 0)
+        source_pitch, target_pitch, row_slope = _steps(table, 1)
+        copying = not pointer(table, np.int64)[IN_PLACE]
+        # A source that runs down the columns is read in tiles, whose cache lines serve several rows.
+        tile_width = _TILE_COLUMNS if 0 < source_pitch < source_step else width
+        for top in range(0, rows, _STRIP_ROWS):
+            for left in range(0, width, tile_width):
+                across = min(tile_width, width - left)
+                for row in range(top, min(top + _STRIP_ROWS, rows)):
+                    origin = source + row * source_pitch + left * source_step
+                    line = target + row * target_pitch + left * target_step
+                    first, stop = _kept(margin + row * row_slope + left * slope, slope, across)
+                    for column in range(first, stop if copying else first):
+                        move(line + column * target_step, origin + column * source_step, itemsize)
+                    for column in range(0 if first else stop, first if first else across):
+                        clear(line + column * target_step, itemsize)
+
+    return mask_elements

@@ -1,0 +1,136 @@
+"""Taking the triangle of a plain tensor now, with no autograd: find or make the plan, then run it."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+
+from kernellab.ops.cat import eager as cat
+from kernellab.ops.triangular.plan import Plan, describe_result, name_of, plan_triangle
+from kernellab.ops.triangular.plan_cpu import Loop
+from kernellab.runtime import out as out_rules
+from kernellab.runtime.arguments import check_strided
+from kernellab.runtime.backends import interpreting, require_triton
+from kernellab.runtime.cache import PlanCache
+from kernellab.runtime.layout import Layout
+from kernellab.runtime.prepared import Prepared, Run
+from kernellab.runtime.survey import survey_in_python
+
+ITSELF = "itself"
+"""In place of a target's layout: the input is the target."""
+
+_prepared: PlanCache[Prepared[Plan]] = PlanCache()
+
+
+def _bind(plan: Plan) -> Run | None:
+    resolve = cat.bind(plan.resolving) if plan.resolving else None
+    if plan.route is None:
+        return resolve
+    if isinstance(plan.route.work, Loop):
+        from kernellab.ops.triangular import cpu
+
+        mask = cpu.bind(plan.route.path.name, plan.route.work)
+    else:
+        mask = _gpu_back_end().bind(plan.route.work, plan.route.walk.skip, plan.target.device)
+    if resolve is None:
+        return mask
+
+    def run(addresses: Any, target: int) -> None:
+        resolve(addresses, target)
+        mask(addresses, target)
+
+    return run
+
+
+@functools.cache
+def _gpu_back_end() -> Any:
+    require_triton("triu() or tril() on a GPU")
+    from kernellab.ops.triangular import gpu
+
+    return gpu
+
+
+def prepare(
+    input: torch.Tensor, diagonal: int, upper: bool, target: Layout | str | None = None
+) -> tuple[Prepared[Plan], list[int]]:
+    """The plan for a new result, an existing target or `ITSELF`, and the input's address as a list."""
+    found = survey_in_python((input,))
+    fingerprint, addresses, _ = found or _survey_checked(name_of(upper, target is ITSELF), input)
+    key = (fingerprint, diagonal, upper, target, interpreting.get())
+    prepared = _prepared.get(key)
+    if prepared is None:
+        prepared = Prepared(_plan(input, diagonal, upper, target), _bind)
+        _prepared.put(key, prepared, 1)
+    return prepared, addresses
+
+
+def _survey_checked(operation: str, input: torch.Tensor) -> tuple[Hashable, list[int], bool]:
+    check_strided(operation, "input", input)
+    return Layout.of(input), [input.data_ptr()], True
+
+
+def _plan(input: torch.Tensor, diagonal: int, upper: bool, target: Layout | str | None) -> Plan:
+    operation = name_of(upper, target is ITSELF)
+    check_strided(operation, "input", input)
+    if not -(2**63) <= diagonal < 2**63:
+        raise ValueError(f"{operation}(): diagonal must fit 64 bits, but got {diagonal}")
+    source = Layout.of(input)
+    result = describe_result(operation, source)
+    if isinstance(target, str):
+        out_rules.check_no_self_overlap(operation, "input", source)
+        return plan_triangle(None, source, diagonal, upper)
+    return plan_triangle(source, target or result, diagonal, upper)
+
+
+def triangle_new(input: torch.Tensor, diagonal: int, upper: bool) -> torch.Tensor:
+    prepared, addresses = prepare(input, diagonal, upper)
+    return prepared.into_new(addresses)
+
+
+def prepare_in_place(input: torch.Tensor, diagonal: int, upper: bool) -> tuple[Prepared[Plan], list[int]]:
+    found = prepare(input, diagonal, upper, ITSELF)
+    if input.is_inference():
+        out_rules.check_writable(name_of(upper, True), input, "input")
+    return found
+
+
+def check_out_dtype(operation: str, input: torch.Tensor, out: torch.Tensor) -> None:
+    if out.dtype != input.dtype:
+        raise RuntimeError(
+            f"{operation}(): Expected out tensor to have dtype {input.dtype}, but got {out.dtype} instead"
+        )
+
+
+def prepare_out(
+    input: torch.Tensor, diagonal: int, upper: bool, out: torch.Tensor
+) -> tuple[Prepared[Plan], Layout, bool]:
+    """Check `out`. Gives the plan, the layout of `out` once resized, and whether to stage the result."""
+    operation = name_of(upper)
+    fresh, addresses = prepare(input, diagonal, upper)
+    check_out_dtype(operation, input, out)
+    target = out_rules.target_layout(operation, out, fresh.plan.target)
+    out_rules.check_writable(operation, out)
+    source = Layout.of(input)
+    if out.data_ptr() == addresses[0] and out.shape == source.shape and target == source:
+        return prepare(input, diagonal, upper, ITSELF)[0], target, False
+    overlaps = out_rules.shares_memory(operation, out, target, (input,), addresses, [source.span])
+    if overlaps or target.conjugated or target.negated:
+        return fresh, target, True
+    return prepare(input, diagonal, upper, target)[0], target, False
+
+
+def triangle_out(input: torch.Tensor, diagonal: int, upper: bool, out: torch.Tensor) -> None:
+    prepared, target, staged = prepare_out(input, diagonal, upper, out)
+    out_rules.check_no_gradient(name_of(upper), (input, out))
+    if staged:
+        result = prepared.into_new([input.data_ptr()])
+        out_rules.resize(name_of(upper), out, target)
+        cat.cat_out((result,), 0, out)
+        return
+    if out.shape != target.shape:
+        out_rules.resize(name_of(upper), out, target)
+        # Growing a storage moves it, with the input if that lives there.
+        prepared = prepare(input, diagonal, upper, Layout.of(out))[0]
+    prepared.into([input.data_ptr()], out.data_ptr())
+    torch.autograd.graph.increment_version(out)

@@ -1,0 +1,67 @@
+"""Derivatives of `triu` and `tril`. Each is linear and its own adjoint, so it is its own derivative."""
+
+from typing import Any
+
+import torch
+
+from kernellab.ops.triangular.eager import triangle_new
+from kernellab.ops.triangular.library import triangle_operator
+from kernellab.runtime.torch_state import in_transform, is_traced
+
+
+def triangle(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
+    """A new result, made in the way that whatever is watching can follow."""
+    if is_traced():
+        return triangle_operator(input, diagonal, upper)
+    if in_transform():
+        return TransformedTriangle.apply(input, diagonal, upper)
+    if input.requires_grad and torch.is_grad_enabled():
+        return Triangle.apply(input, diagonal, upper)
+    return triangle_new(input, diagonal, upper)
+
+
+class Triangle(torch.autograd.Function):
+    """For ordinary autograd, where this older form of a Function is several times cheaper to call."""
+
+    @staticmethod
+    def forward(ctx: Any, input: torch.Tensor, diagonal: int, upper: bool) -> torch.Tensor:
+        ctx.triangle = diagonal, upper
+        return triangle_new(input, diagonal, upper)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        return triangle(gradients[0], *ctx.triangle), None, None
+
+
+class AboutToZero(torch.autograd.Function):
+    """Records an in-place call and writes nothing: autograd refuses a leaf only after `forward` has run."""
+
+    @staticmethod
+    def forward(ctx: Any, input: torch.Tensor, diagonal: int, upper: bool) -> torch.Tensor:
+        ctx.triangle = diagonal, upper
+        ctx.mark_dirty(input)
+        return input
+
+    backward = staticmethod(Triangle.backward)
+
+
+class TransformedTriangle(torch.autograd.Function):
+    """For `torch.func` and forward-mode differentiation."""
+
+    @staticmethod
+    def forward(input: torch.Tensor, diagonal: int, upper: bool) -> torch.Tensor:
+        return triangle_new(input, diagonal, upper)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.triangle = inputs[1:]
+
+    backward = staticmethod(Triangle.backward)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return triangle(tangents[0], *ctx.triangle)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], input: torch.Tensor, *which: Any) -> tuple[Any, int]:
+        return TransformedTriangle.apply(input.movedim(in_dims[0], 0), *which), 0

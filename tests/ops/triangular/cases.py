@@ -1,0 +1,63 @@
+"""Inputs that reach each path, and the checks that the tests of `triu` and `tril` share."""
+
+from typing import NamedTuple
+
+import kernellab as kl
+from kernellab.ops.triangular.reference import triangle_reference
+from tests.strategies import Placement
+from tests.tensors import assert_same
+
+COPYING = {True: kl.triu, False: kl.tril}
+IN_PLACE = {True: kl.triu_, False: kl.tril_}
+
+
+def placed(shape, strides, offset=0):
+    """With room behind it, where a stray write would show."""
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return Placement(shape, strides, offset, offset + last + 40)
+
+
+class Case(NamedTuple):
+    place: Placement
+    cpu: str
+    gpu: str
+    in_place: bool = False
+
+    def path_on(self, backend):
+        return self.cpu if backend == "cpu" else self.gpu
+
+
+CASES = {
+    "aligned": Case(placed((2, 40, 144), (5760, 144, 1)), "runs", "vectors"),
+    "odd width": Case(placed((3, 37, 131), (4847, 131, 1)), "runs", "vectors"),
+    "3x3": Case(placed((301, 3, 3), (9, 3, 1)), "pattern", "vectors"),
+    "tall": Case(placed((999, 3), (3, 1)), "runs", "vectors"),
+    "expanded": Case(placed((3, 2, 20, 32), (0, 0, 48, 1)), "runs", "vectors"),
+    "sliced": Case(placed((2, 19, 301), (6000, 303, 1), 1), "runs", "rows"),
+    "transposed": Case(placed((2, 144, 208), (29952, 1, 144)), "tiles", "vector tiles"),
+    "transposed, odd": Case(placed((131, 75), (1, 131)), "tiles", "tiles"),
+    "channels last": Case(placed((2, 32, 9, 16), (4608, 1, 512, 32)), "tiles", "vector tiles"),
+    "3x3 transposed": Case(placed((301, 3, 3), (9, 1, 3)), "listed", "elements"),
+    "stepped": Case(placed((70, 90), (2, 150)), "elements", "tiles"),
+    "rank nine": Case(placed((2,) * 9, tuple(3**dim for dim in range(9))), "listed", "elements"),
+    "in place": Case(placed((2, 150, 151), (24000, 155, 1), 3), "runs", "zero runs", True),
+    "in place, transposed": Case(placed((160, 144), (1, 160)), "runs", "zero runs", True),
+    "in place, channels last": Case(placed((80, 20, 21), (1, 1680, 80)), "runs", "zero runs", True),
+    "in place, 3x3": Case(placed((301, 3, 3), (9, 3, 1)), "listed", "elements", True),
+    "in place, stepped": Case(placed((30, 40), (90, 2)), "elements", "elements", True),
+}
+
+
+def check_copy(upper, tensor, diagonal=0):
+    result = COPYING[upper](tensor, diagonal)
+    assert_same(result, triangle_reference(upper, tensor, diagonal))
+    assert result.is_contiguous()
+    return result
+
+
+def check_in_place(upper, storage, place, diagonal=0):
+    """Nothing around the view may change."""
+    wanted, view = storage.clone(), place.over(storage)
+    place.over(wanted).copy_(triangle_reference(upper, view, diagonal))
+    assert IN_PLACE[upper](view, diagonal) is view
+    assert_same(storage, wanted)

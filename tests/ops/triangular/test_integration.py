@@ -1,0 +1,109 @@
+"""`triu` and `tril` with autograd, `torch.func`, `torch.compile`, tracers and subclasses."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import kernellab as kl
+from tests.tensors import assert_same, values
+
+TORCH = SimpleNamespace(triu=torch.triu, tril=torch.tril, triu_=torch.Tensor.triu_, tril_=torch.Tensor.tril_)
+
+
+def band(library, tensor, diagonal=-1):
+    result = library.triu(tensor.sin().mT, diagonal) * 2
+    library.tril_(result[1:], 1)
+    return result
+
+
+def test_gradients_through_a_view_changed_in_place(device):
+    tensor = values(3, 4, 5, device=device).requires_grad_()
+    weights = values(3, 5, 4, device=device)
+    assert_same(*(torch.autograd.grad(band(library, tensor), tensor, weights)[0] for library in (kl, TORCH)))
+
+
+def test_neither_pass_calls_torchs_kernels(device):
+    tensor = values(3, 4, 5, device=device).requires_grad_()
+    with torch.autograd.profiler.profile() as profile:
+        band(kl, tensor).sum().backward()
+    names = {event.name for event in profile.function_events}
+    assert "aten::sin" in names
+    assert not {name for name in names if name.startswith(("aten::triu", "aten::tril"))}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_func_transforms(device):
+    batch = values(3, 2, 4, device=device)
+    vmap, jacrev, jacfwd = torch.func.vmap, torch.func.jacrev, torch.func.jacfwd
+    for transform in (lambda f: vmap(f, 1), lambda f: vmap(jacrev(f), 2), jacfwd):
+        torch.testing.assert_close(
+            transform(lambda tensor: band(kl, tensor))(batch),
+            transform(lambda tensor: band(TORCH, tensor))(batch),
+        )
+    with pytest.raises(RuntimeError, match="at least 2 dimensions"):
+        vmap(kl.triu)(batch[0])
+
+
+def test_opcheck(device):
+    matrices = values(2, 3, 4, device=device).mT
+    for operator, arguments in [
+        (torch.ops.kernellab.triangle, (matrices.clone().requires_grad_(), 1, True)),
+        (torch.ops.kernellab.triangle_, (matrices, 0, False)),
+    ]:
+        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+def test_compiles_whole_and_once_for_all_sizes_and_diagonals(device, tracked):
+    torch.compiler.reset()
+    graphs = []
+
+    def compiler(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compiled = torch.compile(band, fullgraph=True, dynamic=True, backend=compiler)
+    for width, diagonal in ((5, -2), (6, 2), (9, -3)):
+        tensor = values(4, width, device=device).requires_grad_(tracked)
+        ours, theirs = compiled(kl, tensor, diagonal), band(TORCH, tensor, diagonal)
+        assert_same(ours, theirs)
+        if tracked:
+            assert_same(*(torch.autograd.grad(result.sum(), tensor)[0] for result in (ours, theirs)))
+    assert len(graphs) == 1
+    assert "kernellab.triangle" in graphs[0].code
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_inductor_with_out_and_in_place(place):
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True)
+    def halve(tensor, out):
+        kl.tril(tensor, -1, out=out)
+        kl.triu_(tensor)
+
+    tensor, out = values(3, 4, device=place), torch.empty(3, 4, device=place)
+    below, above = tensor.tril(-1), tensor.triu()
+    halve(tensor, out)
+    assert_same(out, below)
+    assert_same(tensor, above)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+def test_tracers_see_the_calls(trace):
+    traced = trace(lambda tensor: kl.tril_(kl.triu(tensor)), torch.zeros(2, 2))
+    assert traced(torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist() == [[1, 0], [0, 4]]
+
+
+def test_a_subclass_is_kept():
+    class Tagged(torch.Tensor):
+        pass
+
+    tagged = torch.ones(2, 2).as_subclass(Tagged)
+    assert type(kl.triu(tagged)) is Tagged
+    assert kl.tril_(tagged) is tagged
+    assert tagged.tolist() == [[1, 0], [1, 1]]
+    assert kl.triu(torch.nn.Parameter(torch.ones(2, 2))).requires_grad

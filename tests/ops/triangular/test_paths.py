@@ -1,0 +1,89 @@
+"""Each kernel, with proof that it is the one that ran."""
+
+import pytest
+import torch
+
+import kernellab as kl
+from kernellab.ops.triangular import plan_cpu, plan_gpu
+from tests.ops.triangular.cases import CASES, COPYING, IN_PLACE, check_copy, check_in_place, placed
+from tests.tensors import forget_plans, values
+
+SIZES = [torch.uint8, torch.bfloat16, torch.float32, torch.int64]
+
+
+def run_case(case, dtype, backend, device, diagonals):
+    """Checks the results, and gives what `explain` said of the first."""
+    explanations = []
+    for upper, diagonal in diagonals:
+        storage = values(case.place.storage, dtype=dtype, device=device)
+        function = (IN_PLACE if case.in_place else COPYING)[upper]
+        explanations.append(kl.explain(function, case.place.over(storage), diagonal))
+        if case.in_place:
+            check_in_place(upper, storage, case.place, diagonal)
+        else:
+            check_copy(upper, case.place.over(storage), diagonal)
+    assert explanations[0].path == case.path_on(backend)
+    return explanations[0]
+
+
+@pytest.mark.parametrize("dtype", SIZES, ids=str)
+@pytest.mark.parametrize("name", CASES)
+def test_path(name, dtype, backend, device):
+    diagonals = [(True, 0), (False, -1), (True, -17), (False, 18), (True, 33)]
+    explanation = run_case(CASES[name], dtype, backend, device, diagonals)
+    assert backend == "cpu" or "32-bit" in explanation.launches[0].detail
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_sixteen_byte_elements(name, device):
+    case = CASES[name]
+    storage = values(case.place.storage, dtype=torch.complex128, device=device)
+    if case.in_place:
+        check_in_place(False, storage, case.place, 1)
+    else:
+        check_copy(False, case.place.over(storage), 1)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_sixty_four_bit_indices(name, backend, device, monkeypatch):
+    if backend == "cpu":
+        pytest.skip("CPU kernels have one index type")
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_gpu, "_FIRST_TOO_LARGE", 0)
+    explanation = run_case(CASES[name], torch.float16, backend, device, [(True, 0), (False, 1)])
+    assert "64-bit" in explanation.launches[0].detail
+
+
+def test_the_cases_reach_every_path():
+    assert {case.cpu for case in CASES.values()} == {path.name for path in plan_cpu.PATHS}
+    assert {case.gpu for case in CASES.values()} == {path.name for path in plan_gpu.PATHS}
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32], ids=str)
+def test_vectors_that_cross_rows_of_every_width(dtype, device):
+    for width in range(1, 19):
+        for height in (1, 2, 5):
+            tensor = values(23, height, width, dtype=dtype, device=device)
+            check_copy(width % 2 == 0, tensor, width // 2 - 1)
+            check_copy(width % 2 == 1, tensor, 0)
+
+
+@pytest.mark.parametrize("upper", [True, False])
+def test_zero_runs_that_span_several_programs(upper, backend, device):
+    place = placed((35, 9001), (9003, 1), 5)
+    storage = values(place.storage, dtype=torch.float16, device=device)
+    diagonal = 8150 if upper else 810
+    (launch,) = kl.explain(IN_PLACE[upper], place.over(storage), diagonal).launches
+    assert backend == "cpu" or (launch.path == "zero runs" and launch.workers > 35 // 2)
+    check_in_place(upper, storage, place, diagonal)
+
+
+def test_explain_counts_only_what_is_kept_or_zeroed(backend, device):
+    tensor = torch.ones(5, 64, 64, device=device)
+    kept = int(torch.triu(tensor, 3).sum())
+    explanation = kl.explain(kl.triu, tensor, 3)
+    assert explanation.bytes == 4 * (tensor.numel() + kept)
+    assert kl.explain(kl.triu_, tensor, 3).bytes == 4 * (tensor.numel() - kept)
+    reasons = {refusal.path: refusal.reason for refusal in explanation.refused}
+    assert "nothing needs transposing" in reasons["tiles"]
+    assert kl.explain(kl.triu_, tensor, -64).path == "nothing"
