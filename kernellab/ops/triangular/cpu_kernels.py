@@ -15,7 +15,6 @@ from kernellab.ops.triangular.plan_cpu import (
     FIELDS,
     IN_PLACE,
     ITEMS,
-    ITEMSIZE,
     KEPT,
     LENGTH,
     MARGIN,
@@ -113,45 +112,59 @@ def _zero_run(target: int, size: int) -> None:
         clear(target + size - 1, 1)
 
 
+@helper
+def _uniform_rows(margin: int, slope: int, row_slope: int, width: int, rows: int) -> int:
+    """How many of the next rows are all kept, or all zeros, as this one is. One if it is neither."""
+    lowest, highest = margin + min(slope, 0) * (width - 1), margin + max(slope, 0) * (width - 1)
+    if lowest >= 0:
+        return rows if row_slope >= 0 else min(rows, lowest + 1)
+    if highest < 0:
+        return rows if row_slope <= 0 else min(rows, -highest)
+    return 1
+
+
+@helper
+def _mask_rows(
+    table: int, source: int, target: int, margin: int, width: int, rows: int, copying: bool
+) -> None:
+    _, itemsize, slope = _steps(table, 0)
+    source_pitch, target_pitch, row_slope = _steps(table, 1)
+    size = width * itemsize
+    # A tall matrix is mostly uniform rows, which are one run if nothing lies between them.
+    joined = rows > width and target_pitch == size and (source_pitch == size or not copying)
+    while rows:
+        count = _uniform_rows(margin, slope, row_slope, width, rows) if joined else 1
+        first, stop = _kept(margin, slope, width)
+        first, stop = first * itemsize * count, stop * itemsize * count
+        if copying and stop > first:
+            copy_run(target + first, source + first, stop - first)
+        _zero_run(target + (0 if first else stop), size * count - (stop - first))
+        source, target = source + count * source_pitch, target + count * target_pitch
+        margin, rows = margin + count * row_slope, rows - count
+
+
 def mask_runs(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
     """The body for rows that are contiguous on both sides."""
-    itemsize, _, slope = _steps(table, 0)
-    source_pitch, target_pitch, row_slope = _steps(table, 1)
-    copying = not pointer(table, np.int64)[IN_PLACE]
-    for row in range(rows):
-        first, stop = _kept(margin + row * row_slope, slope, width)
-        line = target + row * target_pitch
-        _zero_run(line, first * itemsize)
-        if copying and stop > first:
-            copy_run(
-                line + first * itemsize,
-                source + row * source_pitch + first * itemsize,
-                (stop - first) * itemsize,
-            )
-        _zero_run(line + stop * itemsize, (width - stop) * itemsize)
+    _mask_rows(table, source, target, margin, width, rows, not pointer(table, np.int64)[IN_PLACE])
 
 
 def mask_tiles(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:
     """The body for a source that is contiguous down its columns."""
     words = pointer(table, np.int64)
-    itemsize = words[ITEMSIZE]
-    source_step, _, slope = _steps(table, 0)
+    source_step, itemsize, slope = _steps(table, 0)
     _, target_pitch, row_slope = _steps(table, 1)
     for top in range(0, rows, _STRIP_ROWS):
         down = min(_STRIP_ROWS, rows - top)
         # The columns that the strip's fullest row keeps, widened to whole vectors.
         first, stop = _kept(margin + max(top * row_slope, (top + down - 1) * row_slope), slope, width)
-        first, stop = first & -16, min((stop + 15) & -16, width)
+        first, stop = (first & -16, min((stop + 15) & -16, width)) if stop > first else (0, 0)
         origin = source + top * itemsize + first * source_step
         destination = target + top * target_pitch + first * itemsize
         call(
             words[TRANSPOSER],
             (origin, destination, stop - first, down, source_step, itemsize, itemsize, target_pitch),
         )
-        for row in range(top, top + down):
-            first, stop = _kept(margin + row * row_slope, slope, width)
-            dropped = width - (stop - first)
-            _zero_run(target + row * target_pitch + (0 if first else stop * itemsize), dropped * itemsize)
+        _mask_rows(table, source, target + top * target_pitch, margin + top * row_slope, width, down, False)
 
 
 def mask_pattern(table: int, source: int, target: int, margin: int, width: int, rows: int) -> None:

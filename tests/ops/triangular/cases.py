@@ -32,6 +32,7 @@ CASES = {
     "odd width": Case(placed((3, 37, 131), (4847, 131, 1)), "runs", "vectors"),
     "3x3": Case(placed((301, 3, 3), (9, 3, 1)), "pattern", "vectors"),
     "tall": Case(placed((999, 3), (3, 1)), "runs", "vectors"),
+    "tall, transposed": Case(placed((999, 3), (1, 999)), "tiles", "elements"),
     "expanded": Case(placed((3, 2, 20, 32), (0, 0, 48, 1)), "runs", "vectors"),
     "sliced": Case(placed((2, 19, 301), (6000, 303, 1), 1), "runs", "rows"),
     "transposed": Case(placed((2, 144, 208), (29952, 1, 144)), "tiles", "vector tiles"),

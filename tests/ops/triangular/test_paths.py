@@ -29,7 +29,7 @@ def run_case(case, dtype, backend, device, diagonals):
 @pytest.mark.parametrize("dtype", SIZES, ids=str)
 @pytest.mark.parametrize("name", CASES)
 def test_path(name, dtype, backend, device):
-    diagonals = [(True, 0), (False, -1), (True, -17), (False, 18), (True, 33)]
+    diagonals = [(True, 0), (False, -1), (True, -17), (False, 18), (True, 33), (False, -70)]
     explanation = run_case(CASES[name], dtype, backend, device, diagonals)
     assert backend == "cpu" or "32-bit" in explanation.launches[0].detail
 
