@@ -31,6 +31,8 @@ def _tensor_difference(actual: torch.Tensor, expected: torch.Tensor, rtol: float
     for aspect in ("shape", "dtype", "device"):
         if getattr(actual, aspect) != getattr(expected, aspect):
             return f"{aspect} is {getattr(actual, aspect)}, expected {getattr(expected, aspect)}"
+    if expected.dtype == torch.complex32:
+        actual, expected = (torch.view_as_real(tensor.resolve_conj()) for tensor in (actual, expected))
     # On CUDA `equal` holds one byte per element, which is small beside the tensors themselves.
     if torch.equal(actual, expected):
         return None

@@ -71,4 +71,8 @@ def _benchmark(arguments: argparse.Namespace) -> int:
         print(results)  # A full disk must not cost the table too.
     if not results.passed:
         return _WRONG
-    return _INTERRUPTED if results.interrupted else 0
+    if results.interrupted:
+        return _INTERRUPTED
+    if not any(row.contenders for row in results.rows):
+        raise ValueError("every row was skipped, so nothing was measured")
+    return 0

@@ -18,19 +18,14 @@ Survey = tuple[Hashable, Any, bool]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
-_FEW = 3
-"""Up to this many CUDA tensors are read in Python, which spares many GPU programs the loading of Numba."""
+_BEYOND_ANY_OFFSET = 1 << 42
 
 
 def survey(tensors: tuple[Any, ...]) -> Survey | None:
     """None unless all are plain tensors that have strides and an address."""
     if not tensors or type(tensors[0]) not in PLAIN_TYPES:
         return None
-    if len(tensors) > _FEW or tensors[0].is_cpu:
-        found = _compiled_survey()(tensors)
-        if found is not None:
-            return found
-    return survey_in_python(tensors)
+    return _compiled_survey()(tensors) or survey_in_python(tensors)
 
 
 def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
@@ -50,7 +45,10 @@ def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
                 tensor.device,
                 tensor.is_conj(),
                 tensor.is_neg(),
-                address % ALIGNMENT if address else -1,
+                # With its storage freed, a view's address is just its offset.
+                address % ALIGNMENT
+                if address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize
+                else -1,
             )
             tracked = tracked or tensor.requires_grad
     except RuntimeError:

@@ -29,7 +29,7 @@ def visit():
 
 @pytest.fixture(params=["openmp", "pool"])
 def pool(request, monkeypatch):
-    monkeypatch.setattr(threads, "_forked", request.param == "pool")
+    monkeypatch.setattr("kernellab.runtime.torch_state.forked", request.param == "pool")
     before = torch.get_num_threads()
     yield
     torch.set_num_threads(before)
@@ -56,8 +56,9 @@ def test_calls_from_several_threads(pool):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forked_workers_after_the_parent_used_its_threads():
-    code = """
+@pytest.mark.parametrize("in_parent", ["collate(data)", "data[0] + data[1]"])
+def test_forked_workers_after_the_parent_used_its_threads(in_parent):
+    code = f"""
         import torch, kernellab as kl
 
         def collate(batch):
@@ -66,7 +67,7 @@ def test_forked_workers_after_the_parent_used_its_threads():
 
         torch.set_num_threads(2)
         data = [torch.full((200_000,), index) for index in range(4)]
-        collate(data)
+        {in_parent}
         loader = torch.utils.data.DataLoader(
             data, 2, num_workers=2, collate_fn=collate, multiprocessing_context="fork", timeout=100
         )

@@ -7,7 +7,7 @@ import torch
 from torch.overrides import handle_torch_function
 
 from kernellab.ops.cat.eager import Tensors, cat_new, cat_out, prepare, prepare_out, survey_checked
-from kernellab.ops.cat.grad import Cat, TransformedCat
+from kernellab.ops.cat.grad import Cat, transformed_cat
 from kernellab.ops.cat.library import cat_traced
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import as_integer, check_is_tensor
@@ -45,20 +45,19 @@ def cat(
 
 
 def _cat_slowly(tensors: Tensors, dim: int, out: torch.Tensor | None) -> Any:
-    operands = tensors if out is None else (*tensors, out)
-    if is_traced():
-        _check_are_tensors(tensors, out)
-        return cat_traced(tensors, dim, out)
-    if subclassed := overriders(operands):
+    traced = is_traced()
+    if not traced and (subclassed := overriders(tensors if out is None else (*tensors, out))):
         return handle_torch_function(cat, subclassed, tensors, dim, out=out)
-    if in_transform():
-        _check_are_tensors(tensors, out)
-        out_rules.check_none_in_transform("cat", out)
-        return TransformedCat.apply(dim, *tensors)
-    if out is not None:
+    if out is not None and not traced and not in_transform():
         cat_out(tensors, dim, out)
         return out
     _check_are_tensors(tensors, out)
+    # Before tracers: the operator has no forward derivative, and torch would silently take it for zero.
+    if in_transform():
+        out_rules.check_none_in_transform("cat", out)
+        return transformed_cat(dim, *tensors)
+    if traced:
+        return cat_traced(tensors, dim, out)
     return Cat.apply(dim, *tensors) if _needs_gradient(tensors) else cat_new(tensors, dim)
 
 

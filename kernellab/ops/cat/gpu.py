@@ -75,13 +75,12 @@ def _bind_arguments(launch: Launch, device: torch.device) -> Run:
     fields[FIRST] = len(launch.owners)
     fields[:, :count] = launch.records.T
     start = _bind(launch, [0] * (INLINE - count) + fields.ravel().tolist(), device)
-    inputs = launch.route.moves.inputs.tolist()
-    needed = inputs[-1] + 1
+    inputs = launch.route.moves.inputs
 
     def run(addresses: Any, target: int) -> None:
-        if type(addresses) is not list:
-            addresses = addresses[:needed].tolist()
-        start(target, 0, *(addresses[:count] if needed == count else [addresses[index] for index in inputs]))
+        if type(addresses) is list:
+            addresses = np.array(addresses)
+        start(target, 0, *(addresses if len(addresses) == count else addresses[inputs]).tolist())
 
     return run
 

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 
 from kernellab.ops.cat.eager import cat_new
-from kernellab.ops.cat.result import shaping_inputs
+from kernellab.ops.cat.result import describe_result
+from kernellab.runtime.layout import Layout
+from kernellab.runtime.torch_state import is_traced
+from kernellab.runtime.transforms import transformable
 
 
 def remember(ctx: Any, tensors: Sequence[torch.Tensor], dim: int) -> None:
@@ -38,10 +41,13 @@ class Cat(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, dim: int, *tensors: torch.Tensor) -> torch.Tensor:
         remember(ctx, tensors, dim)
+        ctx.set_materialize_grads(False)
         return cat_new(tensors, dim)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
+        if gradients[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
         return None, *split_gradient(ctx, gradients[0], ctx.needs_input_grad[1:])
 
 
@@ -49,8 +55,8 @@ class TransformedCat(torch.autograd.Function):
     """For `torch.func` and forward-mode differentiation."""
 
     @staticmethod
-    def forward(dim: int, *tensors: torch.Tensor) -> torch.Tensor:
-        return cat_new(tensors, dim)
+    def forward(dim: int, *tensors: torch.Tensor) -> Any:
+        return torch.ops.kernellab.cat(list(tensors), dim, None) if is_traced() else cat_new(tensors, dim)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
@@ -75,6 +81,11 @@ class TransformedCat(torch.autograd.Function):
             tensor.expand(info.batch_size, *tensor.shape) if at is None else tensor.movedim(at, 0)
             for tensor, at in zip(tensors, in_dims[1:], strict=True)
         ]
-        shaping = set(shaping_inputs([tensor.shape[1:] for tensor in batched]))
-        batched = [tensor if index in shaping else tensor.reshape(0) for index, tensor in enumerate(batched)]
-        return TransformedCat.apply(dim + 1 if dim >= 0 else dim, *batched), 0
+        examples = [Layout(tuple(t.shape[1:]), t.stride()[1:], t.dtype, t.device) for t in batched]
+        result, dim = describe_result(examples, dim)
+        # A batch of legacy empty tensors has two dims, and would no longer fit any shape.
+        batched = [tensor if tensor.ndim > len(result.shape) else tensor.reshape(0) for tensor in batched]
+        return TransformedCat.apply(dim + 1, *batched), 0
+
+
+transformed_cat = transformable(TransformedCat)

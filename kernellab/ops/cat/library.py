@@ -12,11 +12,6 @@ from kernellab.runtime.layout import Layout
 from kernellab.runtime.out import check_no_gradient, check_out_dtype, copy_traced
 
 
-def _unplaced_layouts(tensors: Sequence[torch.Tensor]) -> list[Layout]:
-    """Layouts of tensors that may have no memory, and symbolic sizes."""
-    return [Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors]
-
-
 @torch.library.custom_op("kernellab::cat", mutates_args=())
 def cat_operator(tensors: list[torch.Tensor], dim: int, dtype: torch.dtype | None) -> torch.Tensor:
     return cat_new(tuple(tensors), dim, dtype)
@@ -24,7 +19,7 @@ def cat_operator(tensors: list[torch.Tensor], dim: int, dtype: torch.dtype | Non
 
 @cat_operator.register_fake
 def _fake(tensors: list[torch.Tensor], dim: int, dtype: torch.dtype | None) -> torch.Tensor:
-    result, _ = describe_result(_unplaced_layouts(tensors), dim)
+    result, _ = describe_result([Layout(tuple(t.shape), t.stride(), t.dtype, t.device) for t in tensors], dim)
     check_out_dtype("cat", result.dtype, dtype or result.dtype)
     return tensors[0].new_empty_strided(result.shape, result.strides, dtype=dtype or result.dtype)
 

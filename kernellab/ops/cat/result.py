@@ -10,7 +10,7 @@ from kernellab.runtime.arguments import check_same_device, wrap_dim
 from kernellab.runtime.layout import Layout, dense_strides, suggests_channels_last
 
 
-def shaping_inputs(shapes: Sequence[Any]) -> list[int]:
+def _shaping_inputs(shapes: Sequence[Any]) -> list[int]:
     """All inputs but the legacy empty ones: a tensor of shape (0,) may stand beside any shape."""
     if all(len(shape) == 1 for shape in shapes):
         return list(range(len(shapes)))
@@ -26,10 +26,10 @@ def describe_result(inputs: Sequence[Layout], dim: int) -> tuple[Layout, int]:
             check_same_device("cat", f"tensors[{index}]", layout.device, "tensors[0]", inputs[0].device)
     dtype = functools.reduce(torch.promote_types, dict.fromkeys(layout.dtype for layout in inputs))
 
-    shaping = shaping_inputs([layout.shape for layout in inputs])
+    shaping = _shaping_inputs([layout.shape for layout in inputs])
     model = inputs[shaping[0]].shape
     # Torch checks no dim when every input is a legacy empty tensor.
-    unchecked = dim not in (0, -1) and all(layout.shape == (0,) for layout in inputs)
+    unchecked = dim not in (0, -1) and len(model) == 1 and all(layout.shape == (0,) for layout in inputs)
     dim = 0 if unchecked else wrap_dim("cat", dim, len(model))
     before, after = model[:dim], model[dim + 1 :]
     length = 0

@@ -15,16 +15,14 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from kernellab.runtime import torch_state
 from kernellab.runtime.cpu.jit import c_function, python_function
 from kernellab.runtime.cpu.memory import call, pointer, stack_bytes
-from kernellab.runtime.torch_state import torch_symbol
 
 Words = npt.NDArray[np.int64]
 
 _KERNEL, _TABLE, _ADDRESSES, _TARGET, _TOTAL, _CHUNK, _OPENMP = range(7)
 _PARALLEL, _THREAD_NUMBER, _TEAM_SIZE, _WORKER = range(4)
-
-_forked = False
 
 
 def _take_chunks(job_address: int) -> None:
@@ -65,7 +63,10 @@ def _serial() -> Callable[..., None]:
 @functools.cache
 def _team() -> tuple[Callable[..., None], Words] | None:
     """How to run on torch's OpenMP pool, or None if torch has none that we can reach."""
-    symbols = [torch_symbol(name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")]
+    symbols = [
+        torch_state.torch_symbol(name)
+        for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
+    ]
     if not all(symbols):
         return None
     run = python_function(_run_team, "void(i8, i8[::1], i8[::1], i8, i8, i8, i8, i8[::1])", nogil=True)
@@ -83,7 +84,7 @@ def spread(kernel: int, table: Words, addresses: Words, target: int, total: int,
         # Long jobs get several turns, which evens out items of different cost.
         parts = min(1 + parts // (32 * threads), 4) * threads
     chunk = -(-total // parts)
-    team = None if _forked else _team()
+    team = None if torch_state.forked else _team()
     if team:
         team[0](kernel, table, addresses, target, total, chunk, threads, team[1])
     else:
@@ -117,12 +118,5 @@ def _join(running: list[Future[None]]) -> None:
         raise
 
 
-def _after_fork() -> None:
-    # The child has none of the parent's threads, and OpenMP would wait for them for ever.
-    global _forked
-    _forked = True
-    _pool.cache_clear()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -107,3 +107,13 @@ def test_a_bad_out(out, error):
 def test_dtypes_that_torch_does_not_promote():
     with pytest.raises(RuntimeError, match="Promotion"):
         kl.cat([GOOD, GOOD.to(torch.float8_e5m2)])
+
+
+@pytest.mark.parametrize("other", [torch.float16, torch.float32])
+def test_a_view_whose_storage_was_freed_after_a_good_call(other):
+    whole = torch.ones(64)
+    tensors = [whole[16:32], torch.ones(4, dtype=other)]
+    kl.cat(tensors)
+    whole.untyped_storage().resize_(0)
+    with pytest.raises(NotImplementedError, match="no memory"):
+        kl.cat(tensors)

@@ -123,3 +123,49 @@ def test_a_default_device_does_not_move_the_result():
     tensor = torch.ones(2)
     with torch.device("meta"):
         assert kl.cat([tensor, tensor]).tolist() == [1] * 4
+
+
+def squares(cat):
+    return lambda tensor: cat([tensor, tensor * tensor])
+
+
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
+def test_forward_derivatives_survive_a_tracer():
+    point, direction = values(3), torch.ones(3)
+    ours, theirs = (torch.func.linearize(squares(cat), point)[1](direction) for cat in (kl.cat, torch.cat))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("transform", [torch.func.jacfwd, torch.func.jacrev, torch.func.vmap])
+def test_func_transforms_compile(transform):
+    torch.compiler.reset()
+    compiled = torch.compile(transform(squares(kl.cat)), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(values(2, 3)), transform(squares(torch.cat))(values(2, 3)))
+
+
+@pytest.mark.parametrize(("shape", "dim", "error"), [((2, 3), -2, IndexError), ((3,), -1, RuntimeError)])
+def test_vmap_never_joins_along_its_batch(shape, dim, error):
+    with pytest.raises(error):
+        torch.func.vmap(lambda tensor: kl.cat([tensor, tensor], dim))(values(*shape))
+
+
+def test_an_undefined_gradient_stays_undefined():
+    class Stop(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, tensor: tensor.clone())
+        backward = staticmethod(lambda ctx, gradient: None)
+
+    leaf = torch.ones(2, requires_grad=True)
+    Stop.apply(kl.cat([leaf, leaf])).sum().backward()
+    assert leaf.grad is None
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_sizes_that_depend_on_data_compile(dim):
+    def kept_rows(cat, matrix):
+        kept = matrix[matrix[:, 0] > 0]
+        return cat([kept, kept * 2], dim)
+
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        ours = torch.compile(kept_rows, fullgraph=True, backend="aot_eager")(kl.cat, values(9, 3))
+    assert_same(ours, kept_rows(torch.cat, values(9, 3)))

@@ -40,29 +40,32 @@ def test_megabytes(place, dtype):
     check_cat([make(2_000_003), make(1), make(777)])
 
 
+def random_bytes(height, width, layout):
+    shape = {"contiguous": (height, width), "transposed": (width, height), "stepped": (height, 2 * width)}[
+        layout
+    ]
+    stored = torch.empty(shape, dtype=torch.uint8, device="cuda").random_()
+    return stored.T if layout == "transposed" else stored[:, :: shape[1] // width]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("path", "height", "widths", "transposed"),
+    ("path", "height", "widths", "layout"),
     [
-        ("vector runs", 2**20 + 1, (2**14, 2**5), False),
-        ("shifted runs", 1, (2**31 + 7, 1001), False),
-        ("shifted runs", 2**21 + 1, (1021, 515), False),
-        ("elements", 2**23 + 1, (33, 301), False),
-        ("columns", 2**31 + 7, (1, 1), False),
-        ("columns", 2**26 + 1, (1,) * 33, False),
-        ("vector tiles", 2**16, (2**15 + 16, 64), True),
-        ("tiles", 2**16 + 1, (2**15 + 1, 63), True),
+        ("vector runs", 2**20 + 1, (2**14, 2**5), "contiguous"),
+        ("shifted runs", 1, (2**31 + 7, 1001), "contiguous"),
+        ("shifted runs", 2**21 + 1, (1021, 515), "contiguous"),
+        ("elements", 2**22 + 1, (301, 303), "stepped"),
+        ("columns", 2**31 + 7, (1, 1), "contiguous"),
+        ("columns", 2**26 + 1, (1,) * 33, "contiguous"),
+        ("vector tiles", 2**16, (2**15 + 16, 64), "transposed"),
+        ("tiles", 2**16 + 1, (2**15 + 1, 63), "transposed"),
     ],
 )
-def test_past_int32_on_a_gpu(path, height, widths, transposed):
-    if torch.cuda.mem_get_info()[0] < 3.2 * height * sum(widths):
+def test_past_int32_on_a_gpu(path, height, widths, layout):
+    if torch.cuda.mem_get_info()[0] < 4.2 * height * sum(widths):
         pytest.skip("needs more free GPU memory")
-    tensors = []
-    for width in widths:
-        tensor = torch.empty(
-            (width, height) if transposed else (height, width), dtype=torch.uint8, device="cuda"
-        )
-        tensors.append(tensor.random_().T if transposed else tensor.random_())
+    tensors = [random_bytes(height, width, layout) for width in widths]
     (launch,) = kl.explain(kl.cat, tensors, 1).launches
     assert launch.path == path
     assert "64-bit" in launch.detail
