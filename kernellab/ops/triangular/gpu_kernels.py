@@ -236,9 +236,16 @@ def zero_runs(
     """In place: `COLUMNS` lanes take `steps` steps along each row's zeros. The first size counts pieces."""
     LANES: tl.constexpr = 128 // ITEM.primitive_bitwidth
     strip, piece = split(program(dims), dims, 0)
-    begin = piece * steps * COLUMNS
+    begin, finish = piece * steps * COLUMNS, (piece + 1) * steps * COLUMNS
     lane = tl.arange(0, ROWS * COLUMNS)[:, None]
     sector, first, stop = _zero_run(target, dims, margin, width, height, strip * ROWS + lane // COLUMNS, ITEM)
+    # Zeroing part of a sector makes the cache fetch the rest. That is much cheaper if a load asks first.
+    edge = tl.where(lane % COLUMNS == 0, first, stop)
+    touched = edge - lane % COLUMNS
+    partial = (lane % COLUMNS < 2) & (first < stop) & (edge % (_SECTOR // 16 * LANES) != 0)
+    mine = (touched >= begin * LANES) & (touched < finish * LANES)
+    tl.load(sector.to(tl.pointer_type(ITEM)) + touched, mask=partial & mine, volatile=True)
+
     vector = begin + lane % COLUMNS
     words = _words_at(sector, vector * LANES, ITEM)
     for step in range(steps):
@@ -251,5 +258,5 @@ def zero_runs(
     for end in tl.static_range(2):
         edge = stop if end else first
         at = (edge & -LANES) + lane % LANES
-        mine = (at >= begin * LANES) & (at < (begin + steps * COLUMNS) * LANES) & (edge & (LANES - 1) != 0)
+        mine = (at >= begin * LANES) & (at < finish * LANES) & (edge & (LANES - 1) != 0)
         tl.store(sector.to(tl.pointer_type(ITEM)) + at, 0, mask=mine & (at >= first) & (at < stop))

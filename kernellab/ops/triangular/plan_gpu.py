@@ -38,13 +38,14 @@ class Shape(NamedTuple):
     warps: int = 4
 
 
-_VECTOR_BLOCK = Shape(1, 512)
+_VECTOR_BLOCK = Shape(1, 256)
 _ELEMENT_BLOCK = Shape(1, 1024)
 _ZERO_BLOCK = Shape(16, 8)
 _ZERO_STEPS = 16
-_ROW_TILES = (Shape(16, 256),)
+# Tiles on odd widths share a sector of the result at each edge, which is costly, so they are wide and low.
+_ROW_TILES = (Shape(4, 512),)
+_SCALAR_TILES = (Shape(16, 256, warps=8), Shape(16, 128))
 _VECTOR_TILES = (Shape(128, 128, warps=8), Shape(64, 64), Shape(32, 32, warps=1))
-_SCALAR_TILES = (Shape(64, 64), Shape(32, 32, warps=2))
 _LARGEST_TILE_BYTES = 32 << 10
 _FIRST_TOO_LARGE = 2**31
 
@@ -94,18 +95,23 @@ _RUNS_OF_SECTORS = Guard[Walk](
     lambda walk: walk.row_bytes > 2 * SECTOR,
     lambda walk: f"a row of {walk.row_bytes} bytes is mostly its two ends",
 )
-_TILEABLE = (COPYING, TRANSPOSED, rows_of_at_least(16), columns_of_at_least(16))
+_BYTES = Guard[Walk](
+    "one-byte elements",
+    lambda walk: walk.itemsize == 1,
+    lambda walk: f"moving {walk.itemsize} bytes takes long enough to hide an element's divisions",
+)
+_TILEABLE = (COPYING, TRANSPOSED, columns_of_at_least(16))
 
 ZERO_RUNS = Path("zero runs", (IN_PLACE, CONTIGUOUS, _RUNS_OF_SECTORS))
 VECTORS = Path("vectors", (COPYING, UNTRANSPOSED, CONTIGUOUS, _ALIGNED, _VECTORS_FIT))
-VECTOR_TILES = Path("vector tiles", (*_TILEABLE, CONTIGUOUS, _ALIGNED, _WHOLE_VECTORS))
-TILES = Path("tiles", _TILEABLE)
-ROWS = Path("rows", (COPYING, UNTRANSPOSED, rows_of_at_least(160), columns_of_at_least(16)))
+VECTOR_TILES = Path("vector tiles", (*_TILEABLE, rows_of_at_least(16), CONTIGUOUS, _ALIGNED, _WHOLE_VECTORS))
+TILES = Path("tiles", (*_TILEABLE, rows_of_at_least(64)))
+ROWS = Path("rows", (COPYING, UNTRANSPOSED, _BYTES, rows_of_at_least(256), columns_of_at_least(4)))
 ELEMENTS = Path[Walk]("elements")
 PATHS = (ZERO_RUNS, VECTORS, VECTOR_TILES, TILES, ROWS, ELEMENTS)
 
 DETAILS = {
-    ZERO_RUNS.name: "a row's zeros go in aligned 16-byte stores, and singly at the ends; nothing is loaded",
+    ZERO_RUNS.name: "a row's zeros go in aligned 16-byte stores, and singly at the ends",
     VECTORS.name: "16-byte loads and stores that may cross rows; a vector that keeps nothing is not loaded",
     VECTOR_TILES.name: "tiles transposed on the chip, with 16-byte loads of what is kept",
     TILES.name: "tiles transposed on the chip, with coalesced loads of single kept elements",
@@ -176,7 +182,7 @@ def _tiles(path: Path[Walk], walk: Walk, room: int) -> Launch:
         if shape.rows * shape.columns * walk.itemsize <= _LARGEST_TILE_BYTES
     }
     # Larger tiles touch longer stretches of memory, and are worth a few idle lanes.
-    shape = next(shape for shape in covered if covered[shape] <= 1.3 * min(covered.values()))
+    shape = next(shape for shape in covered if covered[shape] <= 1.5 * min(covered.values()))
     constants = {
         "ROWS": shape.rows,
         "COLUMNS": shape.columns,

@@ -23,8 +23,10 @@ class Case(NamedTuple):
     gpu: str
     in_place: bool = False
 
-    def path_on(self, backend):
-        return self.cpu if backend == "cpu" else self.gpu
+    def path_on(self, backend, dtype):
+        if backend == "cpu":
+            return self.cpu
+        return "elements" if self.gpu == "rows" and dtype.itemsize > 1 else self.gpu
 
 
 CASES = {
@@ -35,15 +37,15 @@ CASES = {
     "tall, transposed": Case(placed((999, 3), (1, 999)), "tiles", "elements"),
     "expanded": Case(placed((3, 2, 20, 32), (0, 0, 48, 1)), "runs", "vectors"),
     "sliced": Case(placed((2, 19, 301), (6000, 303, 1), 1), "runs", "rows"),
-    "transposed": Case(placed((2, 144, 208), (29952, 1, 144)), "tiles", "vector tiles"),
-    "transposed, odd": Case(placed((131, 75), (1, 131)), "tiles", "tiles"),
+    "transposed": Case(placed((2, 112, 112), (12544, 1, 112)), "tiles", "vector tiles"),
+    "transposed, odd": Case(placed((35, 275), (1, 35)), "tiles", "tiles"),
     "channels last": Case(placed((2, 32, 9, 16), (4608, 1, 512, 32)), "tiles", "vector tiles"),
     "3x3 transposed": Case(placed((301, 3, 3), (9, 1, 3)), "listed", "elements"),
     "stepped": Case(placed((70, 90), (2, 150)), "elements", "tiles"),
     "rank nine": Case(placed((2,) * 9, tuple(3**dim for dim in range(9))), "listed", "elements"),
-    "in place": Case(placed((2, 150, 151), (24000, 155, 1), 3), "runs", "zero runs", True),
+    "in place": Case(placed((2, 85, 151), (14000, 155, 1), 3), "runs", "zero runs", True),
     "in place, transposed": Case(placed((160, 144), (1, 160)), "runs", "zero runs", True),
-    "in place, channels last": Case(placed((80, 20, 21), (1, 1680, 80)), "runs", "zero runs", True),
+    "in place, channels last": Case(placed((80, 9, 10), (1, 800, 80)), "runs", "zero runs", True),
     "in place, 3x3": Case(placed((301, 3, 3), (9, 3, 1)), "listed", "elements", True),
     "in place, stepped": Case(placed((30, 40), (90, 2)), "elements", "elements", True),
 }

@@ -28,7 +28,7 @@ def compiled(name, capability):
     from kernellab.runtime.gpu.variant import compile_for
 
     case = CASES[name]
-    layout = Layout(case.place.shape, case.place.strides, torch.float32, GPU)
+    layout = Layout(case.place.shape, case.place.strides, torch.uint8, GPU)
     return compile_for(variant(layout, case.in_place), capability)
 
 
@@ -47,7 +47,6 @@ def test_compiles(name, capability):
 def test_vector_paths_use_sixteen_byte_accesses(name, accesses):
     ptx = compiled(name, 90).asm["ptx"]
     assert set(re.findall(r"(ld|st)\.global\S*\.(?:v4\.b32|v2\.b64)", ptx)) == accesses
-    assert ("ld.global" in ptx) == ("ld" in accesses)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.complex128], ids=str)

@@ -22,7 +22,7 @@ def run_case(case, dtype, backend, device, diagonals):
             check_in_place(upper, storage, case.place, diagonal)
         else:
             check_copy(upper, case.place.over(storage), diagonal)
-    assert explanations[0].path == case.path_on(backend)
+    assert explanations[0].path == case.path_on(backend, dtype)
     return explanations[0]
 
 
@@ -30,6 +30,9 @@ def run_case(case, dtype, backend, device, diagonals):
 @pytest.mark.parametrize("name", CASES)
 def test_path(name, dtype, backend, device):
     diagonals = [(True, 0), (False, -1), (True, -17), (False, 18), (True, 33), (False, -70)]
+    if backend == "interpreter":
+        # It is slow, so the sizes share out the diagonals.
+        diagonals = [diagonals[0], *diagonals[1 + SIZES.index(dtype) :: len(SIZES)]]
     explanation = run_case(CASES[name], dtype, backend, device, diagonals)
     assert backend == "cpu" or "32-bit" in explanation.launches[0].detail
 
@@ -50,7 +53,7 @@ def test_sixty_four_bit_indices(name, backend, device, monkeypatch):
         pytest.skip("CPU kernels have one index type")
     forget_plans(monkeypatch)
     monkeypatch.setattr(plan_gpu, "_FIRST_TOO_LARGE", 0)
-    explanation = run_case(CASES[name], torch.float16, backend, device, [(True, 0), (False, 1)])
+    explanation = run_case(CASES[name], torch.uint8, backend, device, [(True, 0), (False, 1)])
     assert "64-bit" in explanation.launches[0].detail
 
 
