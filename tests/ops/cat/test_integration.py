@@ -5,6 +5,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
+from tests.compiling import compile_and_collect
 from tests.tensors import assert_same, values
 
 
@@ -64,17 +65,10 @@ def test_opcheck(device):
 
 
 def test_compiles_whole_and_once_for_all_sizes(device):
-    torch.compiler.reset()
-    graphs = []
-
-    def compiler(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
     def model(cat, left, right):
         return cat([left.sin(), right.T], dim=-1) * 2
 
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
+    compiled, graphs = compile_and_collect(model)
     for width in (5, 6, 9):
         left, right = values(3, width, device=device).requires_grad_(), values(4, 3, device=device)
         ours, theirs = compiled(kl.cat, left, right), model(torch.cat, left, right)

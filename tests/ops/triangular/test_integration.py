@@ -7,6 +7,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
+from tests.compiling import compile_and_collect
 from tests.tensors import assert_same, values
 
 TORCH = SimpleNamespace(triu=torch.triu, tril=torch.tril, triu_=torch.Tensor.triu_, tril_=torch.Tensor.tril_)
@@ -57,14 +58,7 @@ def test_opcheck(device):
 
 @pytest.mark.parametrize("tracked", [True, False])
 def test_compiles_whole_and_once_for_all_sizes_and_diagonals(device, tracked):
-    torch.compiler.reset()
-    graphs = []
-
-    def compiler(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    compiled = torch.compile(band, fullgraph=True, dynamic=True, backend=compiler)
+    compiled, graphs = compile_and_collect(band)
     for width, diagonal in ((5, -2), (6, 2), (9, -3)):
         tensor = values(4, width, device=device).requires_grad_(tracked)
         ours, theirs = compiled(kl, tensor, diagonal), band(TORCH, tensor, diagonal)
