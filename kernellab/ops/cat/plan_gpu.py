@@ -49,13 +49,14 @@ class Shape(NamedTuple):
     warps: int = 4
 
 
-# Finding its record costs each warp as much as moving 1.5 KiB, so no shape gives a warp less than 2 KiB.
-_VECTOR_BLOCK = Shape(1, 512)
+# Finding its record costs a warp as much as moving 1.5 KiB, so shapes aim to give each warp this much.
+_BYTES_PER_WARP = 2 << 10
+_VECTOR_BLOCK = Shape(1, 1024, warps=8)
 _SCALAR_BLOCK = Shape(1, 1024, warps=2)
 _SHIFTED_BLOCK = Shape(1, 256, warps=1)
 _GATHERED_ROWS = Shape(32, 256, warps=8)
 _GATHERED_COLUMNS = Shape(128, 32, warps=8)
-_VECTOR_TILES = (Shape(128, 128, warps=8), Shape(64, 64), Shape(32, 32, warps=1))
+_VECTOR_TILES = (Shape(128, 128, warps=16), Shape(64, 64), Shape(32, 32, warps=1))
 _SCALAR_TILES = (Shape(32, 256, warps=8), Shape(64, 32), Shape(4, 256))
 _LARGEST_TILE_BYTES = 32 << 10
 
@@ -226,7 +227,8 @@ def _tiles(found: Route) -> Launch:
     # Larger tiles touch longer stretches of memory, and are worth a few idle lanes.
     shape = next(shape for shape in lanes if lanes[shape] <= 1.5 * min(lanes.values()))
     if path is VECTOR_TILES:
-        shape = shape._replace(lanes=_lanes(moves, ALIGNMENT))
+        warps = min(shape.warps, max(1, shape.rows * shape.columns * itemsize // _BYTES_PER_WARP))
+        shape = shape._replace(lanes=_lanes(moves, ALIGNMENT), warps=warps)
     return _banded(found, "transpose_tiles", moves.conversion, shape, _records(moves, 1), tiles(shape), 1)
 
 
