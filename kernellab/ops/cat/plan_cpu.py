@@ -72,7 +72,7 @@ class Loop:
 
     def streams(self, moves: Moves) -> bool:
         """Whether stores go around the cache: the call would not fit in it, and writes mostly whole lines."""
-        if self.parts * _BYTES_PER_THREAD < last_cache_bytes():
+        if self.parts * _BYTES_PER_THREAD < last_cache_bytes() * 3 // 4:
             return False
         whole_lines = not ((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & 63).any()
         return whole_lines or (not moves.transposed and moves.run_bytes.mean() >= _LONG_RUN_BYTES)
