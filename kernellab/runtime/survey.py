@@ -45,15 +45,19 @@ def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
                 tensor.device,
                 tensor.is_conj(),
                 tensor.is_neg(),
-                # With its storage freed, a view's address is just its offset.
-                address % ALIGNMENT
-                if address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize
-                else -1,
+                misalignment(tensor, address),
             )
             tracked = tracked or tensor.requires_grad
     except RuntimeError:
         return None
     return tuple(fingerprint), addresses, tracked
+
+
+def misalignment(tensor: torch.Tensor, address: int) -> int:
+    """What a fingerprint holds of an address; -1 if the storage was freed, which leaves only the offset."""
+    if address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize:
+        return address % ALIGNMENT
+    return -1
 
 
 def overriders(operands: Sequence[Any]) -> list[Any]:

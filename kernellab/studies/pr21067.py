@@ -11,6 +11,7 @@ and meta tensors only report their grid. It differs from the original:
 This module imports without Triton, so that its source can be shown anywhere.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -107,10 +108,15 @@ def _launch(
     if not input.is_cuda:
         _enforce_limits(grid)
     if not input.is_meta:
-        require_triton("The study of pull request 21067")
-        from kernellab.studies import pr21067_kernels
+        _kernels().launch(kernel, grid, result, input, diagonal, bits, skip_loads)
 
-        pr21067_kernels.launch(kernel, grid, result, input, diagonal, bits, skip_loads)
+
+@functools.cache
+def _kernels() -> Any:
+    require_triton("The study of pull request 21067")
+    from kernellab.studies import pr21067_kernels
+
+    return pr21067_kernels
 
 
 def _enforce_limits(grid: tuple[int, ...]) -> None:

@@ -36,16 +36,16 @@ def triu(input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = N
         A contiguous tensor, or `out`.
     """
     if out is None and _goes_straight(input, diagonal):
-        prepared, addresses = prepare(input, diagonal, True)
-        return prepared.into_new(addresses)
+        prepared, address = prepare(input, diagonal, True)
+        return prepared.into_new(address)
     return _slowly(input, diagonal, True, out)
 
 
 def tril(input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
     """The lower triangle, as `torch.tril` gives it: like `triu`, but keeping `column - row <= diagonal`."""
     if out is None and _goes_straight(input, diagonal):
-        prepared, addresses = prepare(input, diagonal, False)
-        return prepared.into_new(addresses)
+        prepared, address = prepare(input, diagonal, False)
+        return prepared.into_new(address)
     return _slowly(input, diagonal, False, out)
 
 
@@ -71,19 +71,18 @@ def _goes_straight(input: Any, diagonal: Any) -> bool:
 def _slowly(input: torch.Tensor, diagonal: int, upper: bool, out: torch.Tensor | None) -> Any:
     operation = name_of(upper)
     diagonal = _check_arguments(operation, input, diagonal, out)
-    if is_traced():
-        if out is None:
-            return triangle(input, diagonal, upper)
-        check_out_dtype(operation, input, out)
-        out_rules.check_no_gradient(operation, (input, out))
-        return out_rules.copy_traced(operation, triangle(input, diagonal, upper), out)
-    if subclassed := overriders((input, out)):
+    traced = is_traced()
+    if not traced and (subclassed := overriders((input, out))):
         return handle_torch_function(triu if upper else tril, subclassed, input, diagonal, out=out)
     if in_transform():
         out_rules.check_none_in_transform(operation, out)
         describe_traced(operation, input)
     if out is None:
         return triangle(input, diagonal, upper)
+    if traced:
+        check_out_dtype(operation, input, out)
+        out_rules.check_no_gradient(operation, (input, out))
+        return out_rules.copy_traced(operation, triangle(input, diagonal, upper), out)
     triangle_out(input, diagonal, upper, out)
     return out
 
@@ -91,8 +90,8 @@ def _slowly(input: torch.Tensor, diagonal: int, upper: bool, out: torch.Tensor |
 def _in_place(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
     if not _goes_straight(input, diagonal):
         return _in_place_slowly(input, diagonal, upper)
-    prepared, addresses = prepare_in_place(input, diagonal, upper)
-    prepared.into(addresses, addresses[0])
+    prepared, address = prepare_in_place(input, diagonal, upper)
+    prepared.into(address, address)
     _increment_version(input)
     return input
 
@@ -104,19 +103,19 @@ def _in_place_slowly(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
     if not traced and overriders((input,)):
         return handle_torch_function(triu_ if upper else tril_, (input,), input, diagonal)
     tracked = input.requires_grad and torch.is_grad_enabled()
-    if traced and not tracked:
-        in_place_operator(input, diagonal, upper)
-        return input
-    if traced or in_transform():
+    if in_transform() or (traced and tracked):
         # An operator that mutates cannot have a derivative, and `torch.func` follows only torch's own writes.
         describe_traced(operation, input)
         return input.copy_(triangle(input, diagonal, upper))
-    prepared, addresses = prepare_in_place(input, diagonal, upper)
+    if traced:
+        in_place_operator(input, diagonal, upper)
+        return input
+    prepared, address = prepare_in_place(input, diagonal, upper)
     if tracked:
         AboutToZero.apply(input, diagonal, upper)
     else:
         _increment_version(input)
-    prepared.into(addresses, addresses[0])
+    prepared.into(address, address)
     return input
 
 

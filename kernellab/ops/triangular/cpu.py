@@ -40,7 +40,7 @@ def bind(path: str, loop: Loop) -> Run:
     if path == TILES.name:
         table[TRANSPOSER] = _transposer(itemsize)
     walk, array, int64 = _compiled(cpu_kernels.walk), np.array, np.dtype(np.int64)
-    return lambda addresses, target: spread(walk, table, array(addresses, int64), target, items, parts)
+    return lambda source, target: spread(walk, table, array((source,), int64), target, items, parts)
 
 
 @functools.cache

@@ -27,11 +27,10 @@ from kernellab.ops.triangular.plan_cpu import (
     TRANSPOSER,
 )
 from kernellab.runtime.cpu.jit import helper
-from kernellab.runtime.cpu.memory import call, clear, memzero, move, pointer
+from kernellab.runtime.cpu.memory import call, clear, move, pointer
 
 Body = Callable[[int, int, int, int, int, int], None]
 
-_LIBRARY_ZERO_BYTES = 512
 _STRIP_ROWS = 64
 _TILE_COLUMNS = 64
 
@@ -91,11 +90,11 @@ def _kept(margin: int, slope: int, width: int) -> tuple[int, int]:
 
 @helper
 def _zero_run(target: int, size: int) -> None:
-    if size >= _LIBRARY_ZERO_BYTES:
-        memzero(target, size)
-    elif size >= 32:
-        for at in range(0, size - 32, 32):
-            clear(target + at, 32)
+    if size >= 32:
+        # Aligned stores between two that are not: quicker than the C library's fill, at every size tried.
+        clear(target, 32)
+        for at in range((target + 32) & -32, target + size - 32, 32):
+            clear(at, 32)
         clear(target + size - 32, 32)
     elif size >= 16:
         clear(target, 16)

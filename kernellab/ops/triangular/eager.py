@@ -1,13 +1,12 @@
 """Taking the triangle of a plain tensor now, with no autograd: find or make the plan, then run it."""
 
 import functools
-from collections.abc import Hashable
 from typing import Any
 
 import torch
 
 from kernellab.ops.cat import eager as cat
-from kernellab.ops.triangular.plan import Plan, describe_result, name_of, plan_triangle
+from kernellab.ops.triangular.plan import Plan, Route, describe_result, name_of, plan_triangle
 from kernellab.ops.triangular.plan_cpu import Loop
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import check_strided
@@ -15,7 +14,7 @@ from kernellab.runtime.backends import interpreting, require_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.prepared import Prepared, Run
-from kernellab.runtime.survey import survey_in_python
+from kernellab.runtime.survey import misalignment
 
 ITSELF = "itself"
 """In place of a target's layout: the input is the target."""
@@ -24,23 +23,26 @@ _prepared: PlanCache[Prepared[Plan]] = PlanCache()
 
 
 def _bind(plan: Plan) -> Run | None:
+    """A function of the input's address and the target's."""
+    mask = _bind_route(plan.route, plan.target.device) if plan.route else None
     resolve = cat.bind(plan.resolving) if plan.resolving else None
-    if plan.route is None:
-        return resolve
-    if isinstance(plan.route.work, Loop):
-        from kernellab.ops.triangular import cpu
-
-        mask = cpu.bind(plan.route.path.name, plan.route.work)
-    else:
-        mask = _gpu_back_end().bind(plan.route.work, plan.route.walk.skip, plan.target.device)
     if resolve is None:
         return mask
 
-    def run(addresses: Any, target: int) -> None:
-        resolve(addresses, target)
-        mask(addresses, target)
+    def run(source: int, target: int) -> None:
+        resolve([source], target)
+        if mask:
+            mask(source, target)
 
     return run
+
+
+def _bind_route(route: Route, device: torch.device) -> Run:
+    if isinstance(route.work, Loop):
+        from kernellab.ops.triangular import cpu
+
+        return cpu.bind(route.path.name, route.work)
+    return _gpu_back_end().bind(route.work, route.walk.skip, device)
 
 
 @functools.cache
@@ -53,21 +55,33 @@ def _gpu_back_end() -> Any:
 
 def prepare(
     input: torch.Tensor, diagonal: int, upper: bool, target: Layout | str | None = None
-) -> tuple[Prepared[Plan], list[int]]:
-    """The plan for a new result, an existing target or `ITSELF`, and the input's address as a list."""
-    found = survey_in_python((input,))
-    fingerprint, addresses, _ = found or _survey_checked(name_of(upper, target is ITSELF), input)
-    key = (fingerprint, diagonal, upper, target, interpreting.get())
+) -> tuple[Prepared[Plan], int]:
+    """The plan for a new result, an existing target or `ITSELF`, and the input's address."""
+    try:
+        address = input.data_ptr()
+        # One flat tuple, made in place: `survey` is for lists, and would load Numba for a CUDA tensor.
+        key = (
+            type(input),
+            input.shape,
+            input.stride(),
+            input.dtype,
+            input.device,
+            input.is_conj(),
+            input.is_neg(),
+            misalignment(input, address),
+            diagonal,
+            upper,
+            target,
+            interpreting.get(),
+        )
+    except RuntimeError:
+        check_strided(name_of(upper, target is ITSELF), "input", input)
+        raise
     prepared = _prepared.get(key)
     if prepared is None:
         prepared = Prepared(_plan(input, diagonal, upper, target), _bind)
         _prepared.put(key, prepared, 1)
-    return prepared, addresses
-
-
-def _survey_checked(operation: str, input: torch.Tensor) -> tuple[Hashable, list[int], bool]:
-    check_strided(operation, "input", input)
-    return Layout.of(input), [input.data_ptr()], True
+    return prepared, address
 
 
 def _plan(input: torch.Tensor, diagonal: int, upper: bool, target: Layout | str | None) -> Plan:
@@ -84,11 +98,11 @@ def _plan(input: torch.Tensor, diagonal: int, upper: bool, target: Layout | str 
 
 
 def triangle_new(input: torch.Tensor, diagonal: int, upper: bool) -> torch.Tensor:
-    prepared, addresses = prepare(input, diagonal, upper)
-    return prepared.into_new(addresses)
+    prepared, address = prepare(input, diagonal, upper)
+    return prepared.into_new(address)
 
 
-def prepare_in_place(input: torch.Tensor, diagonal: int, upper: bool) -> tuple[Prepared[Plan], list[int]]:
+def prepare_in_place(input: torch.Tensor, diagonal: int, upper: bool) -> tuple[Prepared[Plan], int]:
     found = prepare(input, diagonal, upper, ITSELF)
     if input.is_inference():
         out_rules.check_writable(name_of(upper, True), input, "input")
@@ -107,14 +121,14 @@ def prepare_out(
 ) -> tuple[Prepared[Plan], Layout, bool]:
     """Check `out`. Gives the plan, the layout of `out` once resized, and whether to stage the result."""
     operation = name_of(upper)
-    fresh, addresses = prepare(input, diagonal, upper)
+    fresh, address = prepare(input, diagonal, upper)
     check_out_dtype(operation, input, out)
     target = out_rules.target_layout(operation, out, fresh.plan.target)
     out_rules.check_writable(operation, out)
     source = Layout.of(input)
-    if out.data_ptr() == addresses[0] and out.shape == source.shape and target == source:
+    if out.data_ptr() == address and out.shape == source.shape and target == source:
         return prepare(input, diagonal, upper, ITSELF)[0], target, False
-    overlaps = out_rules.shares_memory(operation, out, target, (input,), addresses, [source.span])
+    overlaps = out_rules.shares_memory(operation, out, target, (input,), [address], [source.span])
     if overlaps or target.conjugated or target.negated:
         return fresh, target, True
     return prepare(input, diagonal, upper, target)[0], target, False
@@ -124,7 +138,7 @@ def triangle_out(input: torch.Tensor, diagonal: int, upper: bool, out: torch.Ten
     prepared, target, staged = prepare_out(input, diagonal, upper, out)
     out_rules.check_no_gradient(name_of(upper), (input, out))
     if staged:
-        result = prepared.into_new([input.data_ptr()])
+        result = prepared.into_new(input.data_ptr())
         out_rules.resize(name_of(upper), out, target)
         cat.cat_out((result,), 0, out)
         return
@@ -132,5 +146,5 @@ def triangle_out(input: torch.Tensor, diagonal: int, upper: bool, out: torch.Ten
         out_rules.resize(name_of(upper), out, target)
         # Growing a storage moves it, with the input if that lives there.
         prepared = prepare(input, diagonal, upper, Layout.of(out))[0]
-    prepared.into([input.data_ptr()], out.data_ptr())
+    prepared.into(input.data_ptr(), out.data_ptr())
     torch.autograd.graph.increment_version(out)

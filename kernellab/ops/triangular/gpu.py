@@ -14,7 +14,7 @@ from kernellab.runtime.prepared import Run
 
 def bind(launch: Launch, skip: int, device: torch.device) -> Run:
     start = launcher.bind(variant_of(launch), (launch.programs,), launch.dims + launch.scalars, device)
-    return lambda addresses, target: start(addresses[0], target + skip)
+    return (lambda source, target: start(source, target + skip)) if skip else start
 
 
 def variant_of(launch: Launch) -> Variant:

@@ -38,8 +38,8 @@ triangle_operator.register_autograd(_backward, setup_context=_setup_context)
 
 @torch.library.custom_op("kernellab::triangle_", mutates_args=("input",))
 def in_place_operator(input: torch.Tensor, diagonal: int, upper: bool) -> None:
-    prepared, addresses = prepare_in_place(input, diagonal, upper)
-    prepared.into(addresses, addresses[0])
+    prepared, address = prepare_in_place(input, diagonal, upper)
+    prepared.into(address, address)
 
 
 @in_place_operator.register_fake

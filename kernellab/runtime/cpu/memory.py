@@ -69,16 +69,6 @@ def clear(typing: Any, target: Any, count: Any) -> _Typed:
 
 
 @intrinsic
-def memzero(typing: Any, target: Any, count: Any) -> _Typed:
-    """The C library's fill, with zeros."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        cgutils.memset(builder, _cast(builder, arguments[0], ir.IntType(8)), arguments[1], 0)
-
-    return types.void(types.int64, types.int64), generate
-
-
-@intrinsic
 def memcpy(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
     """The C library's copy."""
 

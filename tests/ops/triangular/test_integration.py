@@ -101,3 +101,20 @@ def test_a_subclass_is_kept():
     assert kl.tril_(tagged) is tagged
     assert tagged.tolist() == [[1, 0], [1, 1]]
     assert kl.triu(torch.nn.Parameter(torch.ones(2, 2))).requires_grad
+
+
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr", "ignore:There is a performance drop")
+def test_forward_derivatives_survive_a_tracer():
+    def slope(library):
+        return torch.func.linearize(lambda tensor: library.triu(tensor * tensor), values(3, 4))[1]
+
+    torch.testing.assert_close(slope(kl)(torch.ones(3, 4)), slope(TORCH)(torch.ones(3, 4)))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("transform", [torch.func.jacfwd, torch.func.jacrev, torch.func.vmap])
+def test_func_transforms_compile(transform):
+    torch.compiler.reset()
+    compiled = torch.compile(transform(lambda tensor: band(kl, tensor)), fullgraph=True, backend="aot_eager")
+    batch = values(2, 3, 4)
+    torch.testing.assert_close(compiled(batch), transform(lambda tensor: band(TORCH, tensor))(batch))

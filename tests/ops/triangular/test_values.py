@@ -97,3 +97,12 @@ def test_bad_arguments(function):
             with pytest.raises(error, match=rf"{function.__name__}\(\): .*{message}"):
                 call(*arguments)
     assert square.all()
+
+
+def test_a_view_whose_storage_was_freed_after_a_good_call():
+    whole = torch.ones(16, 4)
+    view = whole[4:8]
+    kl.triu(view)
+    whole.untyped_storage().resize_(0)
+    with pytest.raises(NotImplementedError, match="no memory"):
+        kl.triu(view)
