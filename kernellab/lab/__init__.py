@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kernellab.lab.explorer import explore
+    from kernellab.lab.grid_limits import slide_batch
+    from kernellab.lab.index_pictures import step_through
     from kernellab.lab.launch_pictures import draw_launches
     from kernellab.lab.listing import source
     from kernellab.lab.memory_pictures import draw_copies, draw_memory
@@ -20,7 +22,9 @@ __all__ = [
     "has_triton",
     "measure",
     "predict",
+    "slide_batch",
     "source",
+    "step_through",
     "triton_device",
 ]
 
@@ -33,7 +37,9 @@ _MODULES = {
     "has_triton": "sources",
     "measure": "timings",
     "predict": "prediction",
+    "slide_batch": "grid_limits",
     "source": "listing",
+    "step_through": "index_pictures",
     "triton_device": "sources",
 }
 

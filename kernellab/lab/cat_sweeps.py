@@ -1,51 +1,31 @@
 """The calls that the start notebook and the two lessons on `cat` time."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
+from kernellab.lab.settings import LAYOUTS, laid_out, parse_shape
 from kernellab.lab.sweep import Functions, Grid, Sweep, UnfitError
 from kernellab.workloads import TensorSpec, Workload, load
 from kernellab.workloads.drawing import draw
 from kernellab.workloads.workload import tensor_specs
 
-LAYOUTS = ("contiguous", "sliced", "transposed")
 _MOST_RECORDED_ELEMENTS = 2**29
 
 
 def cat_case(shape: str, dim: int, dtype: str, inputs: int, layout: str, **labels: Any) -> Workload:
     """`inputs` tensors of one shape, which is written as people do: `64×32`, `64x32` or `(64, 32)`."""
-    sizes = _parse_shape(shape)
+    sizes = parse_shape(shape)
     if dim >= len(sizes):
         raise UnfitError(f"a tensor of shape {shape} has no dim {dim}")
     shape = "×".join(map(str, sizes))
     settings = {"shape": shape, "dim": dim, "dtype": dtype, "inputs": inputs, "layout": layout}
-    spec = _laid_out(TensorSpec(sizes, dtype, count=inputs), layout)
+    spec = laid_out(TensorSpec(sizes, dtype, count=inputs), layout)
     name = f"{inputs} × {layout} {dtype} {shape}, dim {dim}"
     return Workload("cat", [[spec]], {"dim": dim}, name=name, labels=settings | labels)
-
-
-def _parse_shape(text: str) -> tuple[int, ...]:
-    parts = re.split(r"\s*[x×,*\s]\s*", text.strip(" ()[],").lower())
-    if len(parts) > 8 or not all(re.fullmatch(r"[1-9][0-9]{0,11}", part) for part in parts):
-        raise UnfitError(f"a shape is up to 8 sizes above 0, such as 6×2×1024 or 6x2x1024, not {text[:40]!r}")
-    return tuple(map(int, parts))
-
-
-def _laid_out(spec: TensorSpec, layout: str) -> TensorSpec:
-    """`sliced` is the left part of a wider tensor, or in one dim every other element."""
-    rank, last = len(spec.shape), spec.shape[-1]
-    if layout == "transposed":
-        return replace(spec, permute=tuple(reversed(range(rank))))
-    if layout == "sliced" and rank == 1:
-        return replace(spec, strides=(2,))
-    if layout == "sliced":
-        return replace(spec, pad_last=last[1] if isinstance(last, tuple) else int(last))
-    return spec
 
 
 def _elements(workload: Workload) -> int:
@@ -64,7 +44,7 @@ def _standard(prefix: str) -> list[Workload]:
 def _published_rows_sliced() -> list[Workload]:
     """The first row is left out: its inputs have one element, and so are contiguous however they are cut."""
     return [
-        replace(row, args=[[_laid_out(spec, "sliced") for spec in tensor_specs(row)]], published_us={})
+        replace(row, args=[[laid_out(spec, "sliced") for spec in tensor_specs(row)]], published_us={})
         for row in _standard("pr46859")[1:]
     ]
 

@@ -8,15 +8,23 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from kernellab.bench.table import printable
-from kernellab.lab.style import MUTED, WIDTH, Picture, drawing, fill
+from kernellab.lab.cells import (
+    UNUSED,
+    canvas,
+    draw_caption,
+    draw_cell,
+    draw_number,
+    inches,
+    offsets_of,
+    require_small,
+    stored,
+)
+from kernellab.lab.style import MUTED, Picture, drawing, fill
 from kernellab.runtime.arguments import check_strided
 from kernellab.studies import trace
 from kernellab.studies.cat_call import Tensors, describe_job
 
-_MOST_CELLS = 48
 _MOST_ROWS = 8
-_UNUSED = "#ffffff"
 
 
 def draw_memory(**tensors: torch.Tensor) -> Picture:
@@ -29,21 +37,23 @@ def draw_memory(**tensors: torch.Tensor) -> Picture:
             raise ValueError(
                 f"draw_memory(): {name} must have 1 or 2 dims and be not empty: {_shape(tensor)}"
             )
-        _require_small("draw_memory", name, max(_stored(tensor), tensor.numel()))
-    places = [np.atleast_2d(_offsets(t.shape, t.stride(), int(t.storage_offset()))) for t in tensors.values()]
+        require_small("draw_memory", name, max(stored(tensor), tensor.numel()))
+    places = [
+        np.atleast_2d(offsets_of(t.shape, t.stride(), int(t.storage_offset()))) for t in tensors.values()
+    ]
     strip_left = max(matrix.shape[1] for matrix in places) + 2
-    width = strip_left + max(map(_stored, tensors.values()))
+    width = strip_left + max(map(stored, tensors.values()))
     heights = [len(matrix) + 1.5 for matrix in places]
-    with drawing(_inches(sum(heights), width)) as page:
-        axes, top = _canvas(page, width, sum(heights)), 0.0
+    with drawing(inches(sum(heights), width)) as page:
+        axes, top = canvas(page, width, sum(heights)), 0.0
         for (name, tensor), matrix, height in zip(tensors.items(), places, heights, strict=True):
-            _caption(axes, 0, top, f"{name}: shape {_shape(tensor)}, strides {tensor.stride()}")
+            draw_caption(axes, 0, top, f"{name}: shape {_shape(tensor)}, strides {tensor.stride()}")
             colours: dict[int, str] = {}
             for (row, column), place in np.ndenumerate(matrix):
-                _cell(axes, column, top + 1 + row, fill(row), place)
+                draw_cell(axes, column, top + 1 + row, fill(row), place)
                 colours.setdefault(place, fill(row))
-            for place in range(_stored(tensor)):
-                _cell(axes, strip_left + place, top + 1, colours.get(place, _UNUSED), place)
+            for place in range(stored(tensor)):
+                draw_cell(axes, strip_left + place, top + 1, colours.get(place, UNUSED), place)
             axes.text(strip_left, top + 2.15, "its memory →", va="top", color=MUTED, fontsize=8.5)
             top += height
         return Picture(page, f"the elements of {', '.join(tensors)} in memory, coloured by row")
@@ -53,7 +63,7 @@ def draw_copies(function: Callable[..., Any], tensors: Tensors, dim: int = 0) ->
     """Run a CPU study of `cat`, and number each element by the copy that moved it."""
     job = describe_job(tensors, dim)
     size = sum(piece.numel for piece in job.pieces)
-    _require_small("draw_copies", "the result", max(size, *map(_stored, tensors)))
+    require_small("draw_copies", "the result", max(size, *map(stored, tensors)))
     if len(tensors) > _MOST_ROWS:
         raise ValueError(f"draw_copies(): at most {_MOST_ROWS} inputs fit a picture, but got {len(tensors)}")
     steps = trace(function, tensors, dim).steps
@@ -61,7 +71,7 @@ def draw_copies(function: Callable[..., Any], tensors: Tensors, dim: int = 0) ->
         raise ValueError("draw_copies(): expected pr17032.before or pr17032.after, and something to copy")
     path, copies = steps[0].path, steps[0].copies
 
-    targets = [_offsets(piece.shape, job.result.strides, piece.offset).ravel() for piece in job.pieces]
+    targets = [offsets_of(piece.shape, job.result.strides, piece.offset).ravel() for piece in job.pieces]
     owners, numbers = np.empty(size, int), np.empty(size, int)
     for index, places in enumerate(targets):
         owners[places] = index
@@ -72,15 +82,15 @@ def draw_copies(function: Callable[..., Any], tensors: Tensors, dim: int = 0) ->
         numbers[:] = np.arange(size) // (size // turns) * len(tensors) + owners
 
     left, rows = 3, 1.3 * len(tensors) + 2.9
-    width = left + max(size, *map(_stored, tensors))
-    with drawing(_inches(rows, width)) as page:
-        axes = _canvas(page, width, rows)
+    width = left + max(size, *map(stored, tensors))
+    with drawing(inches(rows, width)) as page:
+        axes = canvas(page, width, rows)
         title = f"{function.__name__} takes the path “{path}”: {copies} copies, numbered in order"
-        _caption(axes, 0, 0, title)
+        draw_caption(axes, 0, 0, title)
         for index, (tensor, piece) in enumerate(zip(tensors, job.pieces, strict=True)):
-            places = _offsets(piece.shape, piece.strides, int(tensor.storage_offset())).ravel()
+            places = offsets_of(piece.shape, piece.strides, int(tensor.storage_offset())).ravel()
             cells = {at: (index, numbers[to]) for at, to in zip(places, targets[index], strict=True)}
-            _strip(axes, f"input {index}", left, 1.1 + 1.3 * index, [*map(cells.get, range(_stored(tensor)))])
+            _strip(axes, f"input {index}", left, 1.1 + 1.3 * index, [*map(cells.get, range(stored(tensor)))])
         _strip(axes, "result", left, rows - 1.2, list(zip(owners, numbers, strict=True)))
         return Picture(page, title)
 
@@ -90,57 +100,13 @@ def _strip(axes: Axes, name: str, left: float, top: float, cells: Sequence[tuple
     axes.text(left - 0.3, top + 0.5, name, ha="right", va="center")
     start = 0
     for place, cell in enumerate(cells):
-        _cell(axes, left + place, top, fill(cell[0]) if cell else _UNUSED, "")
+        draw_cell(axes, left + place, top, fill(cell[0]) if cell else UNUSED, "")
         if place + 1 == len(cells) or cells[place + 1] != cell:
             if cell:
                 axes.add_patch(Rectangle((left + start, top), place + 1 - start, 1, fill=False, zorder=2))
-                _number(axes, left + (start + place + 1) / 2, top, cell[1] + 1)
+                draw_number(axes, left + (start + place + 1) / 2, top, cell[1] + 1)
             start = place + 1
-
-
-def _offsets(shape: Sequence[int], strides: Sequence[int], first: int) -> Any:
-    return first + np.tensordot(strides, np.indices(shape), 1)
-
-
-def _stored(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
 def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
     return tuple(tensor.shape)
-
-
-def _require_small(function: str, name: str, cells: int) -> None:
-    if cells > _MOST_CELLS:
-        raise ValueError(
-            f"{function}(): {name} needs {cells:,} cells, storage included, and a picture holds {_MOST_CELLS}"
-        )
-
-
-def _span(width: float) -> float:
-    """Cells across the page: a few cells must not grow huge."""
-    return max(width, 29) + 0.2
-
-
-def _inches(rows: float, width: float) -> float:
-    return rows * WIDTH / _span(width) + 0.1
-
-
-def _canvas(page: Any, width: float, rows: float) -> Axes:
-    axes: Axes = page.add_subplot(xlim=(-0.1, _span(width) - 0.1), ylim=(rows, 0), aspect="equal")
-    axes.set_axis_off()
-    return axes
-
-
-def _caption(axes: Axes, left: float, top: float, text: str) -> None:
-    axes.text(left, top + 0.45, printable(text), va="center", fontweight="bold")
-
-
-def _cell(axes: Axes, left: float, top: float, colour: str, label: object) -> None:
-    axes.add_patch(Rectangle((left, top), 1, 1, facecolor=colour, edgecolor="#999999", linewidth=0.4))
-    _number(axes, left + 0.5, top, label, "#999999" if colour == _UNUSED else "k")
-
-
-def _number(axes: Axes, middle: float, top: float, label: object, colour: str = "k") -> None:
-    size = min(9, 300 / axes.get_xlim()[1])
-    axes.text(middle, top + 0.54, str(label), ha="center", va="center", color=colour, fontsize=size)

@@ -25,6 +25,9 @@ _AXIS_LABELS = {
     "bytes": "bytes read and written",
     "inputs": "number of inputs",
     "dims": "number of dims",
+    "batch": "number of matrices",
+    "matrix": "shape of a matrix, and bytes read and written by the call",
+    "kept": "percentage of elements kept",
     "run": "elements in a run",
     "shape": "shape of an input, and bytes read and written by the call",
 }

@@ -45,14 +45,17 @@ def record(sweeps: Sequence[Sweep], path: Path, bandwidth_gbs: float, quick: boo
 
 
 def faults(results: bench.Results) -> list[str]:
-    """A line for each row that did not run, and for each contender that was wrong or failed."""
+    """A line for each row that did not run, and for each contender that was wrong or failed.
+
+    A row's label `fails` names a contender whose failure is the lesson. There, its success is the fault.
+    """
     lines = []
     for row in results.rows:
         outcomes: dict[str, bench.Row | bench.Measurement] = {"row": row, **row.contenders}
         lines += [
             f"{row.workload.group}, {row.workload.name}: {name} {outcome.status}: {outcome.reason}"
             for name, outcome in outcomes.items()
-            if outcome.status != "ok"
+            if outcome.status != ("failed" if name == row.workload.labels.get("fails") else "ok")
         ]
     return lines
 

@@ -9,6 +9,7 @@ import sys
 import time
 import urllib.request
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -84,6 +85,16 @@ def go_to(page, heading):
     entry.click()
 
 
+def redraws(output, move):
+    plot = output.locator("img")
+    expect(plot).to_have_count(1)
+    address, pixels = plot.get_attribute("src"), plot.screenshot()
+    move()
+    expect(plot).not_to_have_attribute("src", address)
+    plot.evaluate("image => image.decode()")
+    assert plot.screenshot() != pixels
+
+
 @pytest.mark.parametrize("lesson", ["01-cat-on-the-cpu.ipynb", "02-cat-on-the-gpu.ipynb"])
 def test_a_lesson_runs_and_its_widget_redraws(course, page, lesson):
     run_all(page, course(lesson))
@@ -97,13 +108,29 @@ def test_a_lesson_runs_and_its_widget_redraws(course, page, lesson):
 
     go_to(page, "Explore")
     output = page.locator(".jp-OutputArea", has=page.get_by_label("layout"))
-    plot = output.locator("img")
-    expect(plot).to_have_count(1)
     for control, choice in (("layout", "transposed"), ("against", "inputs"), ("dtype", "uint8")):
-        address, pixels = plot.get_attribute("src"), plot.screenshot()
-        output.get_by_label(control).select_option(choice)
-        expect(plot).not_to_have_attribute("src", address)
-        plot.evaluate("image => image.decode()")
-        assert plot.screenshot() != pixels
+        redraws(output, partial(output.get_by_label(control).select_option, choice))
     expect(output.get_by_label("inputs", exact=True)).to_be_disabled()
+    expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+
+
+def test_the_lesson_on_triu_and_its_three_widgets(course, page):
+    run_all(page, course("03-triu-and-the-grid.ipynb"))
+
+    go_to(page, "A picture")
+    batch = page.locator(".jp-OutputArea", has=page.locator(".widget-slider", has_text="batch"))
+    batch.locator(".widget-readout").fill("65535")
+    redraws(batch, lambda: batch.locator(".widget-readout").press("Enter"))
+    redraws(batch, batch.get_by_role("button", name="+ 1").click)
+    expect(batch.locator(".widget-readout")).to_have_text("65536")
+
+    go_to(page, "32 bits or 64")
+    page.locator(".jp-Notebook").hover()
+    page.mouse.wheel(0, -700)
+    element = page.locator(".jp-OutputArea", has=page.locator(".widget-slider", has_text="element"))
+    redraws(element, element.get_by_role("button", name="− 1").click)
+
+    go_to(page, "Explore")
+    explorer = page.locator(".jp-OutputArea", has=page.get_by_label("layout"))
+    redraws(explorer, lambda: explorer.get_by_label("layout").select_option("transposed"))
     expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
