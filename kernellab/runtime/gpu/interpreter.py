@@ -45,6 +45,15 @@ def _call_helper(helper: Any, *arguments: Any, **keywords: Any) -> Any:
     return _rewritten(helper.fn)(*arguments, **keywords)
 
 
+_patch_tensor = interpreter._patch_lang_tensor
+
+
+def _patch_tensor_for_loops(tensor: Any, patches: Any) -> None:
+    """Triton 3.6 reads a loop's bound with `int(array)`, which newer NumPy refuses for shape (1,)."""
+    _patch_tensor(tensor, patches)
+    patches.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+
 @contextmanager
 def _interpreting() -> Iterator[None]:
     with triton_lock:
@@ -52,6 +61,7 @@ def _interpreting() -> Iterator[None]:
         try:
             # Jitted helpers, such as tl.sum, refuse to be called outside the compiler.
             patches.set_attr(JITFunction, "__call__", _call_helper)
+            patches.set_attr(interpreter, "_patch_lang_tensor", _patch_tensor_for_loops)
             yield
         finally:
             patches.restore()
