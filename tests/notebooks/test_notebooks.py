@@ -86,7 +86,7 @@ def test_links_lead_to_notebooks_and_the_start_page_has_them_all():
 
 
 def test_every_promised_name_and_sweep_is_used():
-    code = "".join(cell.source for path in PATHS for cell in cells(read(path), "code"))
+    code = "\n".join(cell.source for path in PATHS for cell in cells(read(path), "code"))
     assert set(re.findall(r"(?<![\w.])lab\.(\w+)", code)) == set(lab.__all__)
     assert set(re.findall(r'lab\.(?:measure|explore)\("([^"]+)"', code)) == set(SWEEPS)
 
