@@ -75,3 +75,16 @@ def torch_symbol(name: str) -> int:
         return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name), ctypes.c_void_p).value or 0
     except (AttributeError, OSError):
         return 0
+
+
+def check_no_forward_gradients(operation: str) -> None:
+    """For a `torch.library` operator. It has no forward derivative, which torch would take for zero."""
+    if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
+        raise NotImplementedError(
+            f"{operation}(): forward-mode gradients cannot pass through a graph traced without them; "
+            "trace or compile the function together with its jvp"
+        )
+
+
+is_batched_gradient: Callable[[torch.Tensor], bool] = torch._C._functorch.is_legacy_batchedtensor
+"""Whether autograd's `vectorize=True` made this tensor. It has no memory, and only operators can take it."""

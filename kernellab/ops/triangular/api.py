@@ -103,9 +103,12 @@ def _in_place_slowly(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
     if not traced and overriders((input,)):
         return handle_torch_function(triu_ if upper else tril_, (input,), input, diagonal)
     tracked = input.requires_grad and torch.is_grad_enabled()
-    if in_transform() or (traced and tracked):
+    # Only torch.compile traces again when gradients are wanted later.
+    retraced = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    if in_transform() or (traced and (tracked or not retraced)):
         # An operator that mutates cannot have a derivative, and `torch.func` follows only torch's own writes.
-        describe_traced(operation, input)
+        if in_transform():
+            describe_traced(operation, input)
         return input.copy_(triangle(input, diagonal, upper))
     if traced:
         in_place_operator(input, diagonal, upper)

@@ -6,7 +6,7 @@ import torch
 
 from kernellab.ops.triangular.eager import triangle_new
 from kernellab.ops.triangular.library import triangle_operator
-from kernellab.runtime.torch_state import in_transform, is_traced
+from kernellab.runtime.torch_state import in_transform, is_batched_gradient, is_traced
 from kernellab.runtime.transforms import transformable
 
 
@@ -15,7 +15,7 @@ def triangle(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
     # Transforms come first: the operator has no forward derivative, and torch would take it for zero.
     if in_transform():
         return _transformed(input, diagonal, upper)
-    if is_traced():
+    if is_traced() or is_batched_gradient(input):
         return triangle_operator(input, diagonal, upper)
     if input.requires_grad and torch.is_grad_enabled():
         return Triangle.apply(input, diagonal, upper)

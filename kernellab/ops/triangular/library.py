@@ -7,6 +7,7 @@ import torch
 from kernellab.ops.triangular.eager import prepare_in_place, triangle_new
 from kernellab.ops.triangular.plan import describe_result, name_of
 from kernellab.runtime.layout import Layout
+from kernellab.runtime.torch_state import check_no_forward_gradients
 
 
 def describe_traced(operation: str, input: torch.Tensor) -> Layout:
@@ -16,6 +17,7 @@ def describe_traced(operation: str, input: torch.Tensor) -> Layout:
 
 @torch.library.custom_op("kernellab::triangle", mutates_args=())
 def triangle_operator(input: torch.Tensor, diagonal: int, upper: bool) -> torch.Tensor:
+    check_no_forward_gradients(name_of(upper))
     return triangle_new(input, diagonal, upper)
 
 
@@ -38,6 +40,7 @@ triangle_operator.register_autograd(_backward, setup_context=_setup_context)
 
 @torch.library.custom_op("kernellab::triangle_", mutates_args=("input",))
 def in_place_operator(input: torch.Tensor, diagonal: int, upper: bool) -> None:
+    check_no_forward_gradients(name_of(upper, True))
     prepared, address = prepare_in_place(input, diagonal, upper)
     prepared.into(address, address)
 

@@ -98,7 +98,7 @@ _RUNS_OF_SECTORS = Guard[Walk](
 _BYTES = Guard[Walk](
     "one-byte elements",
     lambda walk: walk.itemsize == 1,
-    lambda walk: f"moving {walk.itemsize} bytes takes long enough to hide an element's divisions",
+    lambda walk: f"elements have {walk.itemsize} bytes, and only one-byte elements gain from this path",
 )
 _TILEABLE = (COPYING, TRANSPOSED, columns_of_at_least(16))
 

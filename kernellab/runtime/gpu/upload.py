@@ -12,6 +12,7 @@ reads it again.
 import functools
 import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from ctypes import byref, c_char, c_void_p
 from typing import Any
 
@@ -30,9 +31,7 @@ _CAPTURED = -1
 
 def upload(parts: tuple[Any, ...], device: torch.device) -> torch.Tensor:
     """Bytes or flat arrays, end to end, in a tensor for kernels on the current device and stream."""
-    if device.type == "cpu":
-        return torch.frombuffer(bytearray(b"".join(parts)), dtype=torch.uint8)
-    return _uploader(device).upload(b"".join(parts))
+    return _uploader(device)(b"".join(parts))
 
 
 class _Slab:
@@ -49,7 +48,8 @@ class _Slab:
 
 class _Uploader:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self._index = device.index
+        self._allocator = functools.lru_cache(256)(lambda size: allocator((size,), (1,), torch.uint8, device))
         self._copy = driver.library().cuMemcpyHtoDAsync_v2
         self._lock = threading.Lock()
         self._open: dict[int, _Slab] = {}
@@ -57,8 +57,8 @@ class _Uploader:
 
     def upload(self, content: bytes) -> torch.Tensor:
         size = len(content)
-        table = allocator((size,), (1,), torch.uint8, self._device)()
-        stream = current_stream(self._device.index)
+        table = self._allocator(size)()
+        stream = current_stream(self._index)
         # The default stream cannot be captured.
         owner = _CAPTURED if stream and torch.cuda.is_current_stream_capturing() else stream
         if size <= _MOST_QUEUED_BYTES and owner != _CAPTURED:
@@ -76,11 +76,11 @@ class _Uploader:
 
     def _queue_copy(self, target: int, source: int | bytes, size: int, stream: int) -> None:
         if self._copy(target, source, size, stream):
-            driver.ensure_context(self._device.index)
+            driver.ensure_context(self._index)
             driver.check(self._copy(target, source, size, stream))
 
     def _replace_slab(self, owner: int, size: int) -> _Slab:
-        driver.ensure_context(self._device.index)
+        driver.ensure_context(self._index)
         full = self._open.pop(owner, None)
         if full is not None and owner != _CAPTURED:
             driver.check(driver.library().cuEventRecord(full.copied, owner))
@@ -106,5 +106,7 @@ class _Uploader:
 
 
 @functools.cache
-def _uploader(device: torch.device) -> _Uploader:
-    return _Uploader(device)
+def _uploader(device: torch.device) -> Callable[[bytes], torch.Tensor]:
+    if device.type == "cpu":
+        return lambda content: torch.frombuffer(bytearray(content), dtype=torch.uint8)
+    return _Uploader(device).upload

@@ -118,3 +118,19 @@ def test_func_transforms_compile(transform):
     compiled = torch.compile(transform(lambda tensor: band(kl, tensor)), fullgraph=True, backend="aot_eager")
     batch = values(2, 3, 4)
     torch.testing.assert_close(compiled(batch), transform(lambda tensor: band(TORCH, tensor))(batch))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+def test_an_in_place_call_traced_without_gradients_still_has_them(trace):
+    leaf = torch.ones(3, 3, requires_grad=True)
+    trace(lambda matrix: kl.triu_(matrix * 1), torch.ones(3, 3))(leaf).sum().backward()
+    assert torch.equal(leaf.grad, torch.ones(3, 3).triu())
+
+
+def test_batched_gradients():
+    ours, theirs = (
+        torch.autograd.functional.jacobian(triu, torch.ones(3, 3), vectorize=True)
+        for triu in (kl.triu, torch.triu)
+    )
+    assert torch.equal(ours, theirs)
