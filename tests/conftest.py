@@ -10,7 +10,11 @@ from kernellab.runtime.backends import has_triton
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+
+
+def pytest_collectstart():
+    # Before every module, because importing torch's OpInfo loads a profile of its own.
+    settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):

@@ -63,7 +63,7 @@ def random_bytes(height, width, layout):
     ],
 )
 def test_past_int32_on_a_gpu(path, height, widths, layout):
-    if torch.cuda.mem_get_info()[0] < 4.2 * height * sum(widths):
+    if torch.cuda.mem_get_info()[0] < (4.2 if layout == "stepped" else 3.2) * height * sum(widths):
         pytest.skip("needs more free GPU memory")
     tensors = [random_bytes(height, width, layout) for width in widths]
     (launch,) = kl.explain(kl.cat, tensors, 1).launches
