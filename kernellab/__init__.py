@@ -1,9 +1,20 @@
 """Triton and CPU tensor kernels that stand in for torch's."""
 
 from kernellab.ops import explain
+from kernellab.ops.attention.api import scaled_dot_product_attention, varlen_attention
 from kernellab.ops.cat.api import cat
 from kernellab.ops.triangular.api import tril, tril_, triu, triu_
 from kernellab.runtime.backends import backend
 
-__all__ = ["backend", "cat", "explain", "tril", "tril_", "triu", "triu_"]
+__all__ = [
+    "backend",
+    "cat",
+    "explain",
+    "scaled_dot_product_attention",
+    "tril",
+    "tril_",
+    "triu",
+    "triu_",
+    "varlen_attention",
+]
 __version__ = "0.1.0"

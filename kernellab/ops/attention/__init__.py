@@ -1,0 +1,1 @@
+"""Attention on dense, nested and packed tensors."""
