@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from kernellab.ops.triangular import plan_gpu
+from kernellab.runtime.gpu.division import divide
 
 SIZE = tl.constexpr(plan_gpu.SIZE)
 SOURCE = tl.constexpr(plan_gpu.SOURCE)
@@ -33,11 +34,8 @@ def steps_of(dims: tl.tuple, DIM: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def split(index: tl.tensor, dims: tl.tuple, DIM: tl.constexpr) -> tl.tuple:
-    """Quotient and remainder by the size of a dim, through `plan_gpu.reciprocal`."""
-    unsigned: tl.constexpr = tl.uint32 if index.dtype == tl.int32 else tl.uint64
-    dividend = index.to(unsigned)
-    high = tl.umulhi(dividend, dims[DIM * FIELDS + _MAGIC].to(unsigned))
-    quotient = ((high + dividend) >> dims[DIM * FIELDS + _SHIFT].to(unsigned)).to(index.dtype)
+    """Quotient and remainder by the size of a dim."""
+    quotient = divide(index, dims[DIM * FIELDS + _MAGIC], dims[DIM * FIELDS + _SHIFT])
     return quotient, index - quotient * dims[DIM * FIELDS + SIZE]
 
 

@@ -20,6 +20,7 @@ from kernellab.ops.triangular.walk import (
     columns_of_at_least,
     rows_of_at_least,
 )
+from kernellab.runtime.division import reciprocal
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
 
@@ -220,13 +221,3 @@ def _launch(
         fields,
         (walk.margin, *scalars),
     )
-
-
-def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
-    """`magic` and `shift` such that n // divisor == (high half of n * magic, plus n) >> shift, if n fits.
-
-    GPUs have no integer divider. `magic` is unsigned, and is given as the signed number with the same bits.
-    """
-    shift = (divisor - 1).bit_length()
-    magic = (((1 << shift) - divisor) << bits) // divisor + 1
-    return magic - (magic >> (bits - 1) << bits), shift

@@ -1,6 +1,6 @@
 """Running one launch in Triton's interpreter, and leaving the process able to compile afterwards.
 
-This module alone touches the interpreter's private parts.
+This module and `interpreter_numerics` alone touch the interpreter's private parts.
 """
 
 import functools
@@ -14,6 +14,8 @@ import triton.language as tl
 from triton.language import core  # noqa: F401  (Triton patches the modules that it finds in our globals)
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
+
+from kernellab.runtime.gpu.interpreter_numerics import patch_numerics
 
 triton_lock = threading.RLock()
 """Held while interpreting and while compiling: the interpreter patches Triton for the whole process."""
@@ -62,6 +64,7 @@ def _interpreting() -> Iterator[None]:
             # Jitted helpers, such as tl.sum, refuse to be called outside the compiler.
             patches.set_attr(JITFunction, "__call__", _call_helper)
             patches.set_attr(interpreter, "_patch_lang_tensor", _patch_tensor_for_loops)
+            patch_numerics(patches)
             yield
         finally:
             patches.restore()

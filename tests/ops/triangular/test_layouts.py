@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernellab.ops import OPERATIONS
-from kernellab.ops.triangular.plan_gpu import reciprocal
 from kernellab.ops.triangular.reference import triangle_reference
 from tests.ops.triangular.cases import COPYING, check_copy, check_in_place
 from tests.strategies import placements
@@ -62,14 +61,3 @@ def test_least_bytes_count_the_triangle(call):
     kept = int(getattr(torch, name)(ones, diagonal).count_nonzero())
     assert OPERATIONS[name].least_bytes(ones, diagonal) == (ones.numel() + kept) * dtype.itemsize
     assert OPERATIONS[name + "_"].least_bytes(ones, diagonal) == (ones.numel() - kept) * dtype.itemsize
-
-
-@given(st.sampled_from([32, 64]), st.data())
-def test_a_reciprocal_divides_exactly(bits, data):
-    largest = 2 ** (bits - 1) - 1
-    divisor = data.draw(st.integers(1, largest))
-    magic, shift = reciprocal(divisor, bits)
-    assert -largest - 1 <= magic <= largest
-    last_multiple = largest // divisor * divisor
-    for dividend in (0, last_multiple - 1, last_multiple, largest, data.draw(st.integers(0, largest))):
-        assert ((dividend * (magic % 2**bits) >> bits) + dividend) % 2**bits >> shift == dividend // divisor

@@ -1,0 +1,11 @@
+"""Dividing in a kernel, with the numbers from `runtime.division.reciprocal`."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def divide(index: tl.tensor, magic: tl.tensor, shift: tl.tensor) -> tl.tensor:
+    unsigned: tl.constexpr = tl.uint32 if index.dtype == tl.int32 else tl.uint64
+    dividend = index.to(unsigned)
+    return ((tl.umulhi(dividend, magic.to(unsigned)) + dividend) >> shift.to(unsigned)).to(index.dtype)
