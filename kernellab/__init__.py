@@ -1,5 +1,7 @@
 """Triton and CPU tensor kernels that stand in for torch's."""
 
+from kernellab.interop.patching import patch
+from kernellab.interop.recording import record
 from kernellab.ops import explain
 from kernellab.ops.attention.api import scaled_dot_product_attention, varlen_attention
 from kernellab.ops.cat.api import cat
@@ -10,6 +12,8 @@ __all__ = [
     "backend",
     "cat",
     "explain",
+    "patch",
+    "record",
     "scaled_dot_product_attention",
     "tril",
     "tril_",

@@ -1,8 +1,9 @@
 """A bounded home for plans."""
 
 import threading
+import weakref
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
@@ -21,9 +22,16 @@ class PlanCache(Generic[Value]):
         self._most_tensors = most_tensors
         self._lock = threading.Lock()
         self.get = self._values.get
+        _caches.add(self)
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+            self._tensors.clear()
+            self._held_tensors = 0
 
     def put(self, key: Hashable, value: Value, tensors: int) -> None:
         # Skipping is harmless, and unlike waiting cannot hang a child forked while the lock was held.
@@ -41,3 +49,12 @@ class PlanCache(Generic[Value]):
                 self._held_tensors -= self._tensors.pop(oldest)
         finally:
             self._lock.release()
+
+
+_caches: weakref.WeakSet[PlanCache[Any]] = weakref.WeakSet()
+
+
+def forget_plans() -> None:
+    """Make every layout new again, so that the cost of planning can be measured."""
+    for cache in list(_caches):
+        cache.clear()

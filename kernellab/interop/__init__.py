@@ -1,0 +1,1 @@
+"""Other people's programs: recording their calls, and sending those calls to our kernels."""

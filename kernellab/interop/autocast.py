@@ -1,0 +1,35 @@
+"""Autocast works below the level at which a mode sees a call, so its rules are applied here."""
+
+from typing import Any
+
+import torch
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_LOWERED = ("scaled_dot_product_attention",)
+_FLOAT32_ON_CUDA = ("cumsum", "cumprod")
+
+
+def autocast(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """The arguments as torch's kernel would get them. For `cat`, autocast only promotes, as `cat` does."""
+    if name in _LOWERED:
+        return tuple(map(_lowered, args)), {key: _lowered(value) for key, value in kwargs.items()}
+    if name in _FLOAT32_ON_CUDA and kwargs.get("dtype") is None and kwargs.get("out") is None:
+        input = args[0] if args else kwargs.get("input")
+        if _autocast_device(input) == "cuda":
+            return args, kwargs | {"dtype": torch.float32}
+    return args, kwargs
+
+
+def _autocast_device(value: Any) -> str | None:
+    if not isinstance(value, torch.Tensor):
+        return None
+    device = "cuda" if value.is_cuda else "cpu" if value.is_cpu else None
+    if device and torch.is_autocast_enabled(device) and value.is_floating_point():
+        return None if value.dtype == torch.float64 else device
+    return None
+
+
+def _lowered(value: Any) -> Any:
+    device = _autocast_device(value)
+    return value.to(torch.get_autocast_dtype(device)) if device else value

@@ -1,0 +1,151 @@
+"""The one `TorchFunctionMode` behind all the `record` and `patch` blocks that are open in a thread.
+
+With a mode for each, an inner `patch` would hide its calls from an outer `record`, and every unrelated call
+would pay once for each block.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ContextDecorator
+from typing import Any, Self
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kernellab.interop.autocast import autocast
+from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, attention_options, run_body
+from kernellab.interop.forms import Form, choose_operations, find_forms, with_our_names
+from kernellab.runtime.report import Report
+from kernellab.runtime.survey import PLAIN_TYPES
+from kernellab.runtime.torch_state import is_traced
+
+ATTENTION = "scaled_dot_product_attention"
+
+# What an operation raises, before it writes anything, for arguments that it does not take.
+_REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, ImportError)
+_WEIGHTS_WANTED = "not reached: with need_weights=True, nn.MultiheadAttention multiplies the matrices itself"
+_UNFUSED = (
+    "nn.MultiheadAttention and nn.TransformerEncoderLayer may have a fused path for this inference, "
+    "which torch turns off inside the block: time the whole model with and without it."
+)
+
+_is_compiling = torch.compiler.is_dynamo_compiling
+_thread = threading.local()
+
+
+class Listener(Report, ContextDecorator):
+    """A block, or a decorator, that is told of the calls to some operations. Used again, it adds up."""
+
+    redirects = False
+
+    def __init__(self, caller: str, operations: Sequence[Any]) -> None:
+        self._names = choose_operations(caller, operations)
+        self._remarks: dict[str, None] = {}
+        self._lock = threading.Lock()
+        self.torch_calls = 0
+        """Calls to torch of any kind, reads of a tensor's shape included. Each one costs time in a block."""
+
+    def __enter__(self) -> Self:
+        mode = getattr(_thread, "mode", None)
+        if mode is None:
+            mode = _thread.mode = _Interceptor().__enter__()
+        mode.open.append((self, mode.calls))
+        mode.gather()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        mode = _thread.mode
+        _, calls = mode.open.pop(max(at for at, (listener, _) in enumerate(mode.open) if listener is self))
+        mode.gather()
+        if self not in mode.listeners:
+            self.torch_calls += mode.calls - calls
+        if not mode.open:
+            _thread.mode = None
+            mode.__exit__(*exception)
+
+    def _before(self, form: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Whatever `_after` needs to know of the arguments as they were before the call."""
+
+    def _after(self, name: str, seen: Any, refusal: str) -> None:
+        """A call has returned. `refusal` says why kernellab could not have it, if that is known."""
+
+
+class _Interceptor(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.open: list[tuple[Listener, int]] = []
+        self.listeners: list[Listener] = []
+        self.calls = 0
+        self._forms = find_forms()
+        self._watched = {*self._forms, *COMPOSITES}
+
+    def gather(self) -> None:
+        self.listeners = list(dict.fromkeys(listener for listener, _ in self.open))
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        # The compiler traces this method, and makes kernels of its own for what it finds behind it.
+        if not _is_compiling():
+            self.calls += 1
+            if func in self._watched:
+                return self._intercept(func, types, args, kwargs or {})
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+    def _intercept(self, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        form = self._forms.get(func)
+        if form is None:
+            return self._look_inside(func, types, args, kwargs)
+        listeners = [listener for listener in self.listeners if form.operation.name in listener._names]
+        if not listeners:
+            return func(*args, **kwargs)
+        refusal = form.missing or _left_to_torch(form.name, types)
+        our_args, our_kwargs = (
+            (args, kwargs) if refusal else autocast(form.name, args, with_our_names(kwargs))
+        )
+        seen = [None if refusal else listener._before(form, our_args, our_kwargs) for listener in listeners]
+        redirected = not refusal and any(listener.redirects for listener in listeners)
+        if redirected:
+            try:
+                result = form.operation.function(*our_args, **our_kwargs)
+            except _REFUSALS as error:
+                redirected, refusal = False, str(error).strip().partition("\n")[0] or type(error).__name__
+        if not redirected:
+            result = func(*args, **kwargs)  # If the call is simply wrong, the error is torch's own.
+        for listener, one in zip(listeners, seen, strict=True):
+            listener._after(form.name, one, refusal)
+        return result
+
+    def _look_inside(self, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        subclassed = [kind for kind in types if kind not in PLAIN_TYPES]
+        if func is MULTI_HEAD_ATTENTION:
+            wants_weights, is_inference = attention_options(args, kwargs)
+            unreached = _WEIGHTS_WANTED if wants_weights else subclassed and _overridden_by(subclassed[0])
+            for listener in self.listeners:
+                if is_inference:
+                    listener._remarks[_UNFUSED] = None
+                if unreached and ATTENTION in listener._names:
+                    listener._after(ATTENTION, None, unreached)
+        if subclassed:
+            return func(*args, **kwargs)
+        with self:
+            return run_body(func, args, kwargs)
+
+
+def _left_to_torch(name: str, types: Sequence[type]) -> str:
+    """Why a call that our function might accept must go to torch all the same."""
+    plain = torch.Tensor.__torch_dispatch__
+    for kind in types:
+        # Our functions judge a subclass with operations of its own, such as a jagged tensor, themselves.
+        if kind not in PLAIN_TYPES and getattr(kind, "__torch_dispatch__", plain) is plain:
+            return _overridden_by(kind)
+    if is_traced():
+        return "a tracer or a dispatch mode is watching, and expects torch's operators"
+    cuda = torch.backends.cuda
+    if name == ATTENTION and not (cuda.flash_sdp_enabled() and cuda.mem_efficient_sdp_enabled()):
+        return "the program chose among torch's attention kernels, as with sdpa_kernel()"
+    return ""
+
+
+def _overridden_by(kind: type) -> str:
+    return f"{kind.__name__} has a __torch_function__ of its own"
