@@ -14,12 +14,17 @@ FilePath = str | os.PathLike[str]
 _MOST_BYTES = 64 * 2**20
 
 
+def read_limited(path: FilePath, most_bytes: int) -> bytes:
+    with Path(path).open("rb") as file:
+        content = file.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise ValueError(f"larger than the limit of {most_bytes // 2**20} MiB")
+    return content
+
+
 def read_document(path: FilePath, kind: str, version: int) -> dict[str, Any]:
     """The file's fields but for `format` and `version`, which are checked here."""
-    with Path(path).open("rb") as file:
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise ValueError(f"larger than the limit of {_MOST_BYTES // 2**20} MiB")
+    content = read_limited(path, _MOST_BYTES)
     try:
         # Given bytes, json detects UTF-8, UTF-16 and their byte-order marks.
         document = json.loads(content, object_pairs_hook=_without_repeats)
@@ -39,13 +44,17 @@ def read_document(path: FilePath, kind: str, version: int) -> dict[str, Any]:
 def write_document(
     path: FilePath, kind: str, version: int, header: Mapping[str, Any], key: str, rows: Iterable[Any]
 ) -> None:
-    """Replace the file in one step, so that a reader or a crash never meets half of it."""
     opening = _compact({"format": kind, "version": version, **header}).removesuffix("}")
     lines = ",\n".join(map(_compact, rows))
+    write_atomically(path, f'{opening},"{key}":[\n{lines}\n]}}\n'.encode())
+
+
+def write_atomically(path: FilePath, content: bytes) -> None:
+    """Replace the file in one step, so that a reader or a crash never meets half of it."""
     target, draft = _target_and_draft(path)
     try:
-        with draft.open("x", encoding="utf-8", newline="\n") as file:
-            file.write(f'{opening},"{key}":[\n{lines}\n]}}\n')
+        with draft.open("xb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -54,7 +63,7 @@ def write_document(
 
 
 def check_writable(path: FilePath) -> None:
-    """Raise the OSError that `write_document` would, and leave the file as it is."""
+    """Raise the OSError that `write_atomically` would, and leave the file as it is."""
     _, draft = _target_and_draft(path)
     try:
         draft.touch(exist_ok=False)

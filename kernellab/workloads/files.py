@@ -11,6 +11,7 @@ from kernellab.workloads import fields
 from kernellab.workloads.documents import FilePath, read_document, write_document
 from kernellab.workloads.records import from_named_records, from_record, from_rows, to_record
 from kernellab.workloads.sequences import Longest, Offsets, Sequences
+from kernellab.workloads.sheets import is_sheet, read_sheet
 from kernellab.workloads.tensors import TensorSpec
 from kernellab.workloads.workload import Workload
 
@@ -19,9 +20,11 @@ _VERSION = 1
 
 
 def load(path: FilePath | None = None) -> list[Workload]:
-    """Read a workload file, by default the standard suite. A ValueError names the file, row and field."""
+    """Read a JSON or CSV file, by default the standard suite. A ValueError names the file, row and field."""
     path = DATA / "workloads.json" if path is None else path
     with fields.inside(str(path)):
+        if is_sheet(path):
+            return read_sheet(path)
         document = read_document(path, _FORMAT, _VERSION)
         rows = document.pop("workloads", None)
         if document:
@@ -31,6 +34,8 @@ def load(path: FilePath | None = None) -> list[Workload]:
 
 def save(workloads: Iterable[Workload], path: FilePath) -> None:
     """Write a workload file atomically."""
+    if is_sheet(path):
+        raise ValueError(f"{path}: workloads are saved as JSON, as a sheet cannot hold every layout")
     write_document(path, _FORMAT, _VERSION, {}, "workloads", map(encode_workload, workloads))
 
 

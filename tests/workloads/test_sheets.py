@@ -1,0 +1,118 @@
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernellab.workloads import TensorSpec, Workload, load, save
+
+CLEAN = "op,shape,dtype,dim,diagonal\ncat,4x8,bfloat16,1,\ntriu,2x16x16,float32,,-1\n"
+MEANT = [
+    Workload.of("cat", [TensorSpec((4, 8), "bfloat16", count=2)], dim=1, name="cat bfloat16 2 of 4×8, dim=1"),
+    Workload.of("triu", TensorSpec((2, 16, 16)), diagonal=-1, name="triu float32 2×16×16, diagonal=-1"),
+]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sheets") / "shapes.CSV"
+
+    def read(content):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load(path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.upper(),
+        CLEAN.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", " | ").replace("\n", "\r"),
+        CLEAN.replace("x", " × ").encode("cp1252"),
+        "sep=,\nMy shapes, March (draft\n,,,,\n" + CLEAN.replace("\n", ",,\n\n,,,\n"),
+        CLEAN.replace("4x8", "(4, 8)").replace("2x16x16", "[2,16,16]"),
+        CLEAN.replace("4x8", '"(4, 8)"').replace("2x16x16", "torch.Size([2, 16, 16])"),
+        CLEAN.replace("4x8", '"4,8"').replace("2x16x16", "2 16 16"),
+        CLEAN.replace("bfloat16", "bf16").replace("float32", "").replace(",1,", ",1.0,-").replace("-1", "−1"),
+        CLEAN.replace("bfloat16", "torch.bfloat16").replace("cat", "torch.concat"),
+        CLEAN.replace("op,shape,dtype,dim", "Operation, Size, Data type, Axis") + "# the end\n",
+        CLEAN.replace("triu", "op,shape,dtype,dim,diagonal\ntriu"),
+    ],
+)
+def test_a_sheet_reads_the_same_however_it_was_typed_or_saved(read, content):
+    assert read(content) == MEANT
+
+
+@pytest.mark.parametrize("cell", ["4x8 + 4x3", "4x8; 4x3", '"4x8, 4x3"', "(4, 8) (4, 3)", "[(4, 8), (4, 3)]"])
+def test_a_cell_can_hold_several_shapes(read, cell):
+    (workload,) = read(f"op,shape,dim\ncat,{cell},1")
+    assert workload.args == ((TensorSpec((4, 8)), TensorSpec((4, 3))),)
+
+
+def test_the_other_columns(read):
+    header = "name,group,op,shape,count,layout,backward,calls,Owner"
+    (workload,) = read(f"{header}\n=1+1,g,cat,1x2x3x4,5,Channels last,yes,12,me")
+    spec = TensorSpec((1, 2, 3, 4), count=5, permute=(0, 2, 3, 1), requires_grad=True)
+    expected = Workload.of("cat", [spec], name="=1+1", group="g")
+    assert workload == replace(expected, backward=True, labels={"owner": "me", "calls": 12})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("cut,4x8", "op: expected one of cat"),
+        ("cat,,f32", "shape: the cell is empty"),
+        ("cat,4x-8", "shape: expected sizes"),
+        ("cat,2**10", "shape: expected sizes"),
+        ("cat,__import__('os').getpid()", "shape: expected"),
+        ("cat,1.05E+06", "shape: expected sizes"),
+        ('cat,"(4, 1,024)"', "shape: expected sizes"),
+        ('cat,"16,384"', "shape: '16,384' could be one size or several: write 16384 or 16x384"),
+        ("cat,4x8,float31", "dtype: expected one of"),
+        ("cat,4x8,f32,1.5", "dim: expected a whole number"),
+        ("cat,4x8,f32,1,2", "diagonal: cat takes none"),
+        ("cat,4,8,f32,1,2", "it has 6 cells"),
+        ("triu,4x8 + 4x8", "shape: expected one shape"),
+        ('cat,"4x8\ncat,4x8', "a quotation mark is not closed"),
+    ],
+)
+def test_an_error_names_the_row_and_the_cause(read, line, message):
+    with pytest.raises(ValueError) as caught:
+        read(f"Title\n\n{CLEAN}{line}\n")
+    assert f"shapes.CSV: row 6: {message}" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "found no header"),
+        (bytes(range(256)), "found no header"),
+        ("op,shape\n", "no rows under the header"),
+        ("op,shape,dtpye\ncat,4,f16", "row 1: unknown column 'dtpye': did you mean 'dtype'"),
+        ("op,shape,size\ncat,4,4", "two columns for 'shape'"),
+        (CLEAN * 20_000, "larger than the limit of 1 MiB"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_is_no_sheet_of_shapes_is_refused(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_only_csv_is_read_and_only_json_written(tmp_path):
+    with pytest.raises(ValueError, match="save it as CSV"):
+        load(tmp_path / "shapes.xlsx")
+    with pytest.raises(ValueError, match="saved as JSON"):
+        save(MEANT, tmp_path / "shapes.csv")
+
+
+@settings(max_examples=150)
+@given(st.text('0123456789x,;+ .()[]"\n-e', max_size=20))
+def test_any_text_gives_workloads_or_a_value_error(read, text):
+    with suppress(ValueError):
+        assert read(f"op,shape,dim\ncat,{text}")[0].op == "cat"
