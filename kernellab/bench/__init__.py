@@ -1,9 +1,25 @@
 """Checks and times the operations against their peers and against the memory floor."""
 
+from kernellab.bench.changes import Changes, compare
 from kernellab.bench.machine import Machine, copy_bandwidth
+from kernellab.bench.ranking import Ranking
+from kernellab.bench.replay import race
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.runner import run
 from kernellab.bench.timing import Timing, time_calls
 
-__all__ = ["Machine", "Measurement", "Results", "Row", "Timing", "copy_bandwidth", "run", "time_calls"]
+__all__ = [
+    "Changes",
+    "Machine",
+    "Measurement",
+    "Ranking",
+    "Results",
+    "Row",
+    "Timing",
+    "compare",
+    "copy_bandwidth",
+    "race",
+    "run",
+    "time_calls",
+]

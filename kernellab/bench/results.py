@@ -5,6 +5,7 @@ from dataclasses import fields as dataclass_fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from kernellab.bench.export import is_csv, write_csv
 from kernellab.bench.machine import Machine
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.table import format_table
@@ -58,7 +59,10 @@ class Results:
         return frame.astype(dict.fromkeys(_FIGURE_COLUMNS, float))
 
     def save(self, path: FilePath) -> None:
-        """Write a result file atomically."""
+        """Write a result file atomically; or, if the name ends in `.csv`, the lines of `to_frame`."""
+        if is_csv(path):
+            write_csv(self.to_frame(), path)
+            return
         header = {"machine": asdict(self.machine), "date": self.date, "interrupted": self.interrupted}
         write_document(path, _FORMAT, _VERSION, header, "rows", map(_encode_row, self.rows))
 
@@ -66,6 +70,8 @@ class Results:
     def load(cls, path: FilePath) -> "Results":
         """Read a result file. A ValueError names the file, row and field."""
         with fields.inside(str(path)):
+            if is_csv(path):
+                raise ValueError("a CSV export cannot be read back: save the results as JSON too")
             return from_record(
                 cls,
                 read_document(path, _FORMAT, _VERSION),

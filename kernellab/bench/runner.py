@@ -10,11 +10,12 @@ from kernellab.bench.contenders import FLAG_GEMS, OURS, TORCH, Function, choose_
 from kernellab.bench.devices import resolve_device
 from kernellab.bench.machine import copy_bandwidth, describe_machine
 from kernellab.bench.measuring import Setup, measure
+from kernellab.bench.programs import Program, measure_program
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
-from kernellab.bench.table import printable
 from kernellab.bench.timing import DEFAULT_SECONDS, check_budget, on_device
 from kernellab.ops import OPERATIONS
+from kernellab.runtime.report import printable
 from kernellab.workloads import Workload, fields, load
 
 
@@ -60,7 +61,11 @@ def run(
         ):
             for workload in selected:
                 bar.set_postfix_str(printable(workload.name))
-                rows.append(measure(workload, setup))
+                rows.append(
+                    measure_program(workload, setup)
+                    if isinstance(workload, Program)
+                    else measure(workload, setup)
+                )
                 bar.update()
     except KeyboardInterrupt:
         return Results(machine, date, tuple(rows), interrupted=True)

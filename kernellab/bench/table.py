@@ -6,16 +6,12 @@ from collections.abc import Sequence
 from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.machine import Machine
 from kernellab.bench.rows import Measurement, Row
+from kernellab.runtime.report import printable
 
 # Below this floor a call is bound by its launch, not by memory.
 LARGE_FLOOR_US = 40
 
 _NOTHING = "-"
-
-
-def printable(text: str) -> str:
-    """Names come from files: spell out whatever a terminal would obey."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def format_table(machine: Machine, date: str, rows: Sequence[Row]) -> str:
@@ -49,7 +45,7 @@ def _timings(rows: Sequence[Row], names: list[str]) -> list[str]:
         lines.append(
             [
                 row.workload.name,
-                _microseconds(row.floor_us),
+                microseconds(row.floor_us),
                 *(_cell(row.contenders.get(name)) for name in names),
                 _ratio(row.speedup(subject)),
                 _NOTHING if share is None else f"{share:.0%}",
@@ -102,11 +98,11 @@ def _cell(measurement: Measurement | None) -> str:
     if timing is None:
         return _status(measurement)
     parts = [] if measurement.status == "ok" else [_status(measurement)]
-    parts.append(_microseconds(timing.us))
+    parts.append(microseconds(timing.us))
     # A single round has no spread, which is not the same as none.
     parts.append(f"±{(timing.high_us - timing.low_us) / 2 / timing.us:.0%}" if timing.rounds > 1 else "±?")
     if timing.device_us is not None:
-        parts.append(f"[{_microseconds(timing.device_us)}]")
+        parts.append(f"[{microseconds(timing.device_us)}]")
     return " ".join(parts)
 
 
@@ -114,7 +110,7 @@ def _status(measurement: Measurement) -> str:
     return "WRONG" if measurement.status == "wrong" else measurement.status
 
 
-def _microseconds(us: float) -> str:
+def microseconds(us: float) -> str:
     return f"{us:.1f}" if us < 100 else f"{us:,.0f}"
 
 

@@ -42,6 +42,13 @@ class Timing:
         if self.device_us is not None:
             fields.number("device_us", self.device_us, 0)
 
+    def against(self, other: "Timing", threshold: float) -> int:
+        """1 if slower beyond the noise and by over the share `threshold`, -1 if as much faster, or 0."""
+        for sign, slow, fast in ((1, self, other), (-1, other, self)):
+            if slow.low_us > fast.high_us and slow.us > fast.us * (1 + threshold):
+                return sign
+        return 0
+
 
 def time_calls(
     calls: Mapping[str, Callable[[], object]],

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from kernellab import __version__
-from kernellab.cli import bench, doctor, lab
+from kernellab.cli import bench, compare, doctor, lab
 
 _COMMANDS = {
     "lab": (lab, "copy the course into a folder and open it in JupyterLab"),
     "doctor": (doctor, "check versions, devices and back ends"),
     "bench": (bench, "time the kernels against torch and the memory floor"),
+    "compare": (compare, "show what changed between two result files"),
 }
 
 

@@ -19,8 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--match", metavar="TEXT", default="", help="run only the rows with TEXT in their name"
     )
-    parser.add_argument("--workloads", metavar="FILE", help="a workload file (default: the standard suite)")
-    parser.add_argument("--out", metavar="FILE", help="save the results as JSON")
+    parser.add_argument(
+        "--workloads", metavar="FILE", help="a workload file, JSON or CSV (default: the standard suite)"
+    )
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        nargs="+",
+        default=[],
+        help="save the results as JSON, or as CSV if FILE ends in .csv",
+    )
     parser.add_argument(
         "--peer",
         nargs="+",
@@ -47,13 +55,15 @@ def run(arguments: argparse.Namespace) -> int:
 def _benchmark(arguments: argparse.Namespace) -> int:
     from kernellab import bench, workloads
     from kernellab.bench.contenders import OURS, TORCH
+    from kernellab.bench.devices import resolve_device
+    from kernellab.bench.replay import rank
     from kernellab.bench.timing import DEFAULT_SECONDS
     from kernellab.workloads.documents import check_writable
 
     chosen = None if arguments.workloads is None else workloads.load(arguments.workloads)
-    if arguments.out is not None:
-        check_writable(arguments.out)
-        if chosen is not None and Path(arguments.out).resolve() == Path(arguments.workloads).resolve():
+    for out in arguments.out:
+        check_writable(out)
+        if chosen is not None and Path(out).resolve() == Path(arguments.workloads).resolve():
             raise ValueError("--out would overwrite the workload file")
     results = bench.run(
         chosen,
@@ -65,10 +75,12 @@ def _benchmark(arguments: argparse.Namespace) -> int:
         progress=not arguments.no_progress,
     )
     try:
-        if arguments.out is not None:
-            results.save(arguments.out)
+        for out in arguments.out:
+            results.save(out)
     finally:
         print(results)  # A full disk must not cost the table too.
+    if not results.interrupted and any("calls" in row.workload.labels for row in results.rows):
+        print(f"\n{rank(results, resolve_device(arguments.device))}")
     if not results.passed:
         return _WRONG
     if results.interrupted:

@@ -67,3 +67,11 @@ def test_bad_input_is_reported_before_anything_is_measured(
     assert command(*words) == 2
     assert message in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["w.json"]
+
+
+def test_a_sheet_with_calls_is_ranked_and_exported(command, capsys, tmp_path):
+    (tmp_path / "w.csv").write_text("op;shape;calls\ntriu;8x8;300\ntril;1000000x1000000;1\n")
+    assert command("--workloads", "w.csv", "--out", "r.json", "r.csv") == 0
+    printed = capsys.readouterr().out
+    assert "verdict" in printed and "300" in printed and "too large for the device" in printed
+    assert len(Results.load("r.json").rows) == 2 and (tmp_path / "r.csv").read_text().count("\n") == 4

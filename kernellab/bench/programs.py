@@ -1,0 +1,83 @@
+"""Any function of a user's as a row of results: as it is, and inside `kl.patch()`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from kernellab.bench.comparison import difference
+from kernellab.bench.contenders import OURS, TORCH
+from kernellab.bench.devices import is_out_of_memory
+from kernellab.bench.measuring import Setup
+from kernellab.bench.rows import Measurement, Row
+from kernellab.bench.timing import race, rounded
+from kernellab.interop.describing import tensors_in
+from kernellab.interop.patching import patch
+from kernellab.workloads import Workload
+
+# Rounding errors grow through a model, so the bar is a share of the result's largest value.
+_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_USUAL_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program(Workload):
+    """It lives in memory only, as no file can hold a function."""
+
+    function: Callable[..., Any] = field(compare=False)
+    make_arguments: Callable[[], tuple[Any, ...]] = field(compare=False)
+
+
+def measure_program(program: Program, setup: Setup) -> Row:
+    """The patched function is checked against the plain one. The floor counts its arguments and results."""
+    patched = patch()
+    functions = {OURS: patched(program.function), TORCH: program.function}
+    try:
+        arguments, expected = _seeded_run(program, functions[TORCH], setup.device)
+        fault = _first_difference(_seeded_run(program, functions[OURS], setup.device)[1], expected)
+    except Exception as error:
+        return Row(program, "skipped" if is_out_of_memory(error) else "failed", _reason(error))
+    path = ", ".join(patched.to_kernellab) or "nothing"
+    moved = max(1, sum(tensor.numel() * tensor.itemsize for tensor in tensors_in((arguments, expected))))
+    del expected
+    calls = {name: partial(function, *arguments) for name, function in functions.items()}
+    timings, errors = race(calls, setup.device, setup.seconds)
+    outcomes = {name: Measurement("failed", _reason(error)) for name, error in errors.items()}
+    for name, timing in timings.items():
+        outcomes[name] = (
+            Measurement("wrong", fault, timing) if fault and name == OURS else Measurement(timing=timing)
+        )
+    floor_us = rounded(moved / setup.bandwidth_gbs / 1e3)
+    return Row(program, least_bytes=moved, floor_us=floor_us, path=path, contenders=outcomes)
+
+
+def _seeded_run(
+    program: Program, function: Callable[..., Any], device: torch.device
+) -> tuple[tuple[Any, ...], list[torch.Tensor]]:
+    """Fresh arguments, as the function may change them, and the tensors that it returns."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(program.seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(program.seed)
+        arguments = program.make_arguments()
+        # Copies, in case the function returns a buffer that its next call overwrites.
+        return arguments, [tensor.detach().clone() for tensor in tensors_in(function(*arguments))]
+
+
+def _first_difference(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> str | None:
+    if len(actual) != len(expected):
+        return f"returned {len(actual)} tensors, expected {len(expected)}"
+    for one, wanted in zip(actual, expected, strict=True):
+        values = wanted.values() if wanted.is_nested else wanted
+        inexact = values.is_floating_point() or values.is_complex()
+        largest = float(values.abs().nan_to_num(0, 0, 0).max()) if inexact and values.numel() else 0.0
+        if fault := difference(one, wanted, 0, largest * _TOLERANCES.get(wanted.dtype, _USUAL_TOLERANCE)):
+            return fault.replace("the reference", "the unpatched result")
+    return None
+
+
+def _reason(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {cause}"
