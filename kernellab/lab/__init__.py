@@ -4,6 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kernellab.lab.accesses import draw_accesses
+    from kernellab.lab.any_triton import tl, triton
+    from kernellab.lab.checker.catalogue import check, exercise
+    from kernellab.lab.compiler_view import compiled
     from kernellab.lab.explorer import explore
     from kernellab.lab.grid_limits import slide_batch
     from kernellab.lab.index_pictures import step_through
@@ -15,9 +19,13 @@ if TYPE_CHECKING:
     from kernellab.lab.timings import measure
 
 __all__ = [
+    "check",
+    "compiled",
+    "draw_accesses",
     "draw_copies",
     "draw_launches",
     "draw_memory",
+    "exercise",
     "explore",
     "has_triton",
     "measure",
@@ -25,14 +33,20 @@ __all__ = [
     "slide_batch",
     "source",
     "step_through",
+    "tl",
+    "triton",
     "triton_device",
 ]
 
 # Loaded on first use: the set-up check and the recorder must work without Matplotlib and Jupyter.
 _MODULES = {
+    "check": "checker.catalogue",
+    "compiled": "compiler_view",
+    "draw_accesses": "accesses",
     "draw_copies": "memory_pictures",
     "draw_launches": "launch_pictures",
     "draw_memory": "memory_pictures",
+    "exercise": "checker.catalogue",
     "explore": "explorer",
     "has_triton": "sources",
     "measure": "timings",
@@ -40,6 +54,8 @@ _MODULES = {
     "slide_batch": "grid_limits",
     "source": "listing",
     "step_through": "index_pictures",
+    "tl": "any_triton",
+    "triton": "any_triton",
     "triton_device": "sources",
 }
 

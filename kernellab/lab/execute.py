@@ -1,20 +1,25 @@
 """Runs notebooks and saves them as they are committed: `python -m kernellab.lab.execute [NOTEBOOK ...]`."""
 
 import argparse
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
 from nbclient import NotebookClient
 
+from kernellab.lab import recordings
 from kernellab.resources import NOTEBOOKS
+from kernellab.runtime.backends import has_triton
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 600
 
 
-def execute(notebook: Any, folder: Path) -> Any:
+def execute(notebook: Any, folder: Path, variables: Mapping[str, str] | None = None) -> Any:
     """Run every cell in a fresh kernel, and keep only what reads well with no kernel behind it."""
     NotebookClient(
         notebook,
@@ -24,7 +29,7 @@ def execute(notebook: Any, folder: Path) -> Any:
         store_widget_state=False,
         coalesce_streams=True,
         resources={"metadata": {"path": str(folder)}},
-    ).execute()
+    ).execute(env={**os.environ, **(variables or {})})
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if _drop_widget(output)]
@@ -35,7 +40,20 @@ def execute(notebook: Any, folder: Path) -> Any:
 def _drop_widget(output: Any) -> bool:
     """A saved widget shows as an error until its cell is run. Says whether the rest is worth keeping."""
     data = output.get("data", {})
-    return data.pop(WIDGET, None) is None or "image/png" in data
+    return data.pop(WIDGET, None) is None or "image/png" in data or "text/html" in data
+
+
+def refresh(path: Path) -> None:
+    """Run a notebook in place. For one of the course, record what its cells show where Triton is absent."""
+    notebook = nbformat.read(path, as_version=4)
+    with TemporaryDirectory() as made:
+        execute(notebook, path.parent, {recordings.RECORD_INTO: made})
+        if path.resolve().parent == NOTEBOOKS and has_triton():
+            shutil.rmtree(recordings.FOLDER / path.stem, ignore_errors=True)
+            if any(Path(made).iterdir()):
+                shutil.copytree(made, recordings.FOLDER / path.stem)
+                (recordings.FOLDER / path.stem).chmod(0o755)
+    nbformat.write(notebook, path)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -45,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if missing := [str(path) for path in paths if not path.is_file()]:
         parser.error(f"no such notebook: {', '.join(missing)}")
     for path in paths:
-        nbformat.write(execute(nbformat.read(path, as_version=4), path.parent), path)
+        refresh(path)
         print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB", flush=True)
 
 

@@ -49,7 +49,7 @@ def time_live(sweep: Sweep, workloads: Sequence[Workload], extra: Functions, pro
             sweep.device,
             extra={**sweep.studies(), **extra},
             seconds=sweep.seconds,
-            bandwidth_gbs=_bandwidth(sweep.device, torch.get_num_threads()),
+            bandwidth_gbs=bandwidth(sweep.device, torch.get_num_threads()),
             progress=progress,
         )
     if results.interrupted:
@@ -70,6 +70,6 @@ _load = functools.cache(bench.Results.load)
 
 
 @functools.cache
-def _bandwidth(device: str, threads: int) -> float:
+def bandwidth(device: str, threads: int) -> float:
     """Measured once, and again if the number of threads changes."""
     return bench.copy_bandwidth(device)

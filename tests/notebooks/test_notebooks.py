@@ -6,6 +6,7 @@ import pytest
 
 from kernellab import lab, studies
 from kernellab.lab.catalogue import SWEEPS
+from kernellab.lab.checker.catalogue import by_lesson
 from kernellab.lab.execute import WIDGET, execute, main
 from kernellab.resources import NOTEBOOKS
 
@@ -87,7 +88,11 @@ def test_links_lead_to_notebooks_and_the_start_page_has_them_all():
 
 def test_every_promised_name_and_sweep_is_used():
     code = "\n".join(cell.source for path in PATHS for cell in cells(read(path), "code"))
-    assert set(re.findall(r"(?<![\w.])lab\.(\w+)", code)) == set(lab.__all__)
+    imported = re.findall(r"\w+", " ".join(re.findall(r"from kernellab\.lab import ([\w, ]+)", code)))
+    assert {*re.findall(r"(?<![\w.])lab\.(\w+)", code), *imported} == set(lab.__all__)
+    exercises = {exercise.name for lesson in by_lesson().values() for exercise in lesson}
+    for call in ("exercise", "check"):
+        assert set(re.findall(rf'lab\.{call}\("([^"]+)"', code)) == exercises
     assert set(re.findall(r'lab\.(?:measure|explore)\("([^"]+)"', code)) == set(SWEEPS)
 
 

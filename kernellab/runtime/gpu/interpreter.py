@@ -1,12 +1,14 @@
 """Running one launch in Triton's interpreter, and leaving the process able to compile afterwards.
 
-This module and `interpreter_numerics` alone touch the interpreter's private parts.
+This module, `interpreter_numerics` and `watching` alone touch the interpreter's private parts.
 """
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,14 +22,20 @@ from kernellab.runtime.gpu.interpreter_numerics import patch_numerics
 triton_lock = threading.RLock()
 """Held while interpreting and while compiling: the interpreter patches Triton for the whole process."""
 
+diversion: ContextVar[Callable[..., None] | None] = ContextVar("kernellab.diversion", default=None)
+"""If set, it gets each launch instead: the kernel, grid, arguments and variant."""
+
 _SCALARS = {"i32": (np.int32, tl.int32), "i64": (np.int64, tl.int64), "fp32": (np.float32, tl.float32)}
 
 
 def interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any]) -> None:
     """Run a `triton.jit` function on CPU memory, one program after another."""
-    # Masked-off lanes compute with garbage, and on a GPU nothing warns of that either.
-    with _interpreting(), np.errstate(all="ignore"):
-        interpreter.GridExecutor(_rewritten(kernel.fn), kernel.arg_names, grid)(**arguments)
+    if divert := diversion.get():
+        # Only the caller, `launch._interpret`, knows the variant, which a compiler view needs.
+        divert(kernel, grid, arguments, sys._getframe(1).f_locals.get("variant"))
+        return
+    with interpreting():
+        interpreter.GridExecutor(rewritten(kernel.fn), kernel.arg_names, grid)(**arguments)
 
 
 def typed(value: Any, kind: str | tuple[str, ...]) -> Any:
@@ -39,12 +47,16 @@ def typed(value: Any, kind: str | tuple[str, ...]) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _rewritten(function: Callable[..., Any]) -> Any:
+def rewritten(function: Callable[..., Any]) -> Any:
     return interpreter.FunctionRewriter(function).rewrite_ast()
 
 
 def _call_helper(helper: Any, *arguments: Any, **keywords: Any) -> Any:
-    return _rewritten(helper.fn)(*arguments, **keywords)
+    return rewritten(helper.fn)(*arguments, **keywords)
+
+
+def _as_index(tensor: Any) -> int:
+    return int(tensor.handle.data.item())
 
 
 _patch_tensor = interpreter._patch_lang_tensor
@@ -53,18 +65,21 @@ _patch_tensor = interpreter._patch_lang_tensor
 def _patch_tensor_for_loops(tensor: Any, patches: Any) -> None:
     """Triton 3.6 reads a loop's bound with `int(array)`, which newer NumPy refuses for shape (1,)."""
     _patch_tensor(tensor, patches)
-    patches.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+    patches.set_attr(tensor, "__index__", _as_index)
 
 
 @contextmanager
-def _interpreting() -> Iterator[None]:
-    with triton_lock:
+def interpreting() -> Iterator[Any]:
+    """Triton's language works on NumPy arrays meanwhile. Gives the patches, to which more can be added."""
+    # Masked-off lanes compute with garbage, and on a GPU nothing warns of that either.
+    with triton_lock, np.errstate(all="ignore"):
         patches = interpreter._patch_lang(_call_helper)
         try:
             # Jitted helpers, such as tl.sum, refuse to be called outside the compiler.
             patches.set_attr(JITFunction, "__call__", _call_helper)
             patches.set_attr(interpreter, "_patch_lang_tensor", _patch_tensor_for_loops)
+            patches.set_attr(tl.tensor, "__index__", _as_index)
             patch_numerics(patches)
-            yield
+            yield patches
         finally:
             patches.restore()

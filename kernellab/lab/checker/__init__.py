@@ -1,0 +1,1 @@
+"""Exercises and their checker. The exercises themselves are in `kernellab.lab.exercises`."""

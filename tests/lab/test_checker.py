@@ -1,0 +1,186 @@
+import runpy
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from kernellab import lab
+from kernellab.lab.checker.catalogue import by_lesson
+from kernellab.lab.checker.checking import judge, time_on_device
+from kernellab.lab.checker.inputs import blank, numbered
+from kernellab.lab.exercises import lesson01, lesson02, lesson03
+from tests.lab.kernels import chained, copier
+
+EXERCISES = [exercise for lesson in by_lesson().values() for exercise in lesson]
+IMPORTS = "import torch\nfrom kernellab.lab import tl, triton\n"
+
+
+def each(exercises):
+    marks = {"triton": pytest.mark.triton}
+    cases = [pytest.param(one, id=one.name, marks=marks.get(one.kind, ())) for one in exercises]
+    return pytest.mark.parametrize("exercise", cases)
+
+
+@each(EXERCISES)
+def test_the_solution_passes_as_it_is_shown(exercise, tmp_path, no_gpu):
+    shown = exercise._repr_markdown_().split("Solution</summary>")[1].split("```python\n")[1].split("```")[0]
+    (tmp_path / "pasted.py").write_text(IMPORTS + shown, encoding="utf-8")
+    verdict = lab.check(exercise.name, runpy.run_path(tmp_path / "pasted.py")[exercise.solution.__name__])
+    assert verdict.passed, verdict
+
+
+@pytest.mark.gpu
+@each([exercise for exercise in EXERCISES if exercise.timed])
+def test_a_gpu_adds_the_share_of_the_floor(exercise):
+    verdict = lab.check(exercise.name, exercise.solution)
+    assert verdict.passed and 0 < verdict.floor_share < 1.5, verdict
+
+
+def test_the_timed_case_is_checked_before_it_is_timed():
+    exercise, case = lab.exercise("copy-vector"), {"out": blank([9]), "x": numbered([9]), "block": 16}
+    right = time_on_device(exercise, lambda out, x, block: out.copy_(x), case, 72, "")
+    assert right.passed and f"{right.floor_share:.0%} of the floor" in right.message
+    assert time_on_device(exercise, lambda out, x, block: None, case, 72, "").kind == "wrong value"
+
+
+def test_every_lesson_has_three_with_hints_and_one_without_triton():
+    assert len({exercise.name for exercise in EXERCISES}) == len(EXERCISES)
+    for lesson in by_lesson().values():
+        assert len(lesson) >= 3 and all(exercise.hints for exercise in lesson)
+        assert any(exercise.kind != "triton" for exercise in lesson)
+        assert all(exercise.timed for exercise in lesson if exercise.kind == "triton")
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize(
+    ("mistake", "kind", "said", "failing"),
+    [
+        ("load", "out-of-bounds read", "past the end of x", "x: shape (1,)"),
+        ("store", "out-of-bounds write", "past the end of out", "x: shape (1,)"),
+        ("far", "out-of-bounds write", "far from every tensor", "x: shape (1,)"),
+        ("no stride", "out-of-bounds read", "offset 1 is in a gap of x", "shape (5,), strides (2,)"),
+        ("floor", "unwritten output", "such as out[0]", "x: shape (1,)"),
+        ("input", "changed input", "x[0] is an input", "x: shape (1,)"),
+        ("overlap", "two writers", "program 0 and program 1 write out[15]", "x: shape (17,)"),
+        ("aligned", "misaligned", "multiple of 16", "x: shape (1,), strides (1,), starting 1"),
+        ("sum", "wrong value", "out[0] is nan, and should be 1", "x: shape (1,)"),
+        ("loop", "endless loop", "still going", "x: shape (1,)"),
+        ("torch", "broken rule", "torch's contiguous", "shape (5,), strides (2,)"),
+        ("grid", "bad grid", "65,535", "x: shape (0,)"),
+        ("typo", "error", "lood", "x: shape (1,)"),
+        ("python", "does not compile", "the compiler does not", "x: shape"),
+    ],
+)
+def test_a_mistake_in_a_kernel(mistake, kind, said, failing):
+    verdict = lab.check("copy-vector", copier(mistake))
+    assert (verdict.kind, said in verdict.message, failing in verdict.input) == (kind, True, True), verdict
+    assert sys.gettrace() is None
+
+
+def scan_exercise():
+    return replace(
+        lab.exercise("copy-vector"),
+        cases=lambda: [{"out": blank([count]), "x": numbered([count])} for count in (30, 0, 9)],
+        reference=lambda out, x: x.cumsum(0),
+        timed=None,
+    )
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize(
+    ("mistake", "kind", "said"),
+    [
+        ("", "passed", "3 inputs"),
+        ("no signal", "endless wait", "Program 1 waits for a value that no running program will write"),
+        ("no ticket", "endless wait", "2 more can never start"),
+        ("cached", "endless wait", "volatile=True"),
+        ("early signal", "wrong value", "start from the last"),
+        ("not zeroed", "wrong value", "is slow"),
+    ],
+)
+def test_a_protocol_between_programs(mistake, kind, said):
+    verdict = judge(scan_exercise(), chained(mistake))
+    assert verdict.kind == kind and said in verdict.message, verdict
+    assert ("while tl.load" in verdict.line) == (kind == "endless wait")
+
+
+def past_the_end(program, out, x):
+    out[0 : len(range(*x.shape)) + 1] = 0
+
+
+def everyone_copies_all(program, out, x):
+    for block in range(4):
+        lesson02.copy_block(block, out, x)
+
+
+def scribbles(program, out, x):
+    x[0] = x[0]
+
+
+def spins(program, out, x):
+    while True:
+        pass
+
+
+def reads_too_much(row, out, x, diagonal):
+    x[row * x.strides[0] : row * x.strides[0] + x.shape[1]]
+    lesson03.triu_row(row, out, x, diagonal)
+
+
+def copies_twice(out, inputs, dim):
+    for _ in range(2):
+        lesson01.cat_runs(out, inputs, dim)
+
+
+def unfinished(shapes, dim):
+    return ... * dim
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "kind", "said"),
+    [
+        ("copy-block", past_the_end, "out-of-bounds write", "offset 1 is past the end of out"),
+        ("copy-block", everyone_copies_all, "two writers", "out[0]"),
+        ("copy-block", scribbles, "changed input", "x[0]"),
+        ("copy-block", spins, "endless loop", "200,000 turns"),
+        ("copy-block", lambda program, out, x: None, "unwritten output", "1 of the 1 element of out"),
+        ("triu-row", reads_too_much, "broken rule", "read 2 elements and keep 1"),
+        ("cat-runs", copies_twice, "broken rule", "4 copies where 2 will do"),
+        ("count-copies", unfinished, "not solved yet", "Replace each ... in unfinished"),
+        ("count-copies", lambda shapes, dim: len(shapes), "wrong value", "to be 0, but it is 1"),
+        ("count-copies", lambda shapes, dim: None, "wrong value", "it is None"),
+        ("count-copies", lambda shapes: 0, "error", "TypeError"),
+        ("count-copies", lambda shapes, dim: sys.exit(), "error", "SystemExit"),
+        ("longest-run", lambda tensor, dim: tensor.add_(1), "changed input", "tensor is an input"),
+    ],
+)
+def test_a_mistake_in_plain_python(name, function, kind, said):
+    verdict = lab.check(name, function)
+    assert verdict.kind == kind and said in verdict.message, verdict
+
+
+def test_a_failure_shows_its_input_and_a_picture_and_text_stays_text():
+    def ones(program, out, x):
+        out[0] = 5
+
+    def raises(program, out, x):
+        raise ValueError("<b>$x$")
+
+    assert "beside the expected" in lab.check("copy-block", ones)._repr_html_()
+    page = lab.check("copy-block", past_the_end)._repr_html_()
+    assert "<img" in page and "x: shape (1,)" in page and "out[0 : len" in page
+    assert "&lt;b&gt;$x$" in lab.check("copy-block", raises)._repr_html_()
+
+
+def test_torch_is_as_it_was_after_a_check():
+    state = torch.get_rng_state()
+    assert lab.check("cat-runs", lesson01.cat_runs).passed
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_bad_calls_say_what_exists():
+    with pytest.raises(ValueError, match="the exercises are count-copies"):
+        lab.exercise("nope")
+    with pytest.raises(TypeError, match="the plain function"):
+        lab.check("copy-vector", lesson02.copy_kernel)
