@@ -83,7 +83,7 @@ class Picture:
         drawn, packed = io.BytesIO(), io.BytesIO()
         figure.savefig(drawn, format="tiff")
         # A palette makes the file a third of the size, and notebooks are committed with their pictures.
-        Image.open(drawn).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(packed, "png")
+        Image.open(drawn).convert("RGB").quantize(96, Image.Quantize.MAXCOVERAGE).save(packed, "png")
         self.png = packed.getvalue()
 
     def __repr__(self) -> str:
