@@ -34,8 +34,7 @@ def whole_number(column: str, cell: str) -> int:
     text = cell.replace("−", "-")
     match = _WHOLE.fullmatch(text)
     if match is None:
-        hint = " without separators between its digits" if _GROUPED_DIGITS.fullmatch(text) else ""
-        fields.refuse(column, f"a whole number{hint}", cell)
+        fields.refuse(column, "a whole number in plain digits, with no separator or exponent", cell)
     return int(match[1])
 
 

@@ -9,15 +9,23 @@ from kernellab.ops.cat import cpu_kernels
 from kernellab.ops.cat.conversion import Conversion
 from kernellab.ops.cat.cpu_elements import make_copy_elements, variant_name
 from kernellab.ops.cat.plan import Plan
-from kernellab.ops.cat.plan_cpu import BODY, HEADER, RUNS, TILES, ZIP, Loop
+from kernellab.ops.cat.plan_cpu import BODY, DIMS, HEADER, RUNS, TILES, ZIP, Loop, RunsLoop
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.threads import Words, spread
 from kernellab.runtime.prepared import Run
 
 
 def bind(plan: Plan) -> Run:
-    loops = [(*_link(loop), loop.items, loop.parts) for loop in plan.loops]
+    return _runner([(*_link(loop), loop.items, loop.parts) for loop in plan.loops])
 
+
+def bind_runs(loop: RunsLoop) -> Run:
+    table = np.array(loop.table, np.int64)
+    table[HEADER + BODY :: DIMS + 3 * loop.table[1]] = _runs(False)
+    return _runner([(_walk(), table, loop.items, loop.parts)])
+
+
+def _runner(loops: list[tuple[int, Words, int, int]]) -> Run:
     def run(addresses: Any, target: int) -> None:
         if type(addresses) is list:
             addresses = np.array(addresses, np.int64)

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 
 from kernellab.ops.cat.plan import Plan, plan_cat, plan_contiguous
+from kernellab.ops.cat.plan_cpu import RunsLoop
+from kernellab.ops.cat.plan_gpu import INLINE
+from kernellab.ops.cat.plan_runs import RunsPlan, plan_runs
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import check_strided
 from kernellab.runtime.backends import interpreting, require_triton
@@ -16,17 +19,27 @@ from kernellab.runtime.prepared import Prepared, Run
 from kernellab.runtime.survey import Survey, survey
 
 Tensors = tuple[torch.Tensor, ...]
+AnyPlan = Plan | RunsPlan
 
 # Up to this many inputs, plain Python plans faster than NumPy.
 _PLANNED_SINGLY = 4
 
 
-def bind(plan: Plan) -> Run | None:
+def bind(plan: AnyPlan) -> Run | None:
+    if isinstance(plan, RunsPlan):
+        if isinstance(plan.work, RunsLoop):
+            return _cpu_back_end().bind_runs(plan.work)
+        return _gpu_back_end().bind_runs(plan.work, plan.target.device)
     if plan.loops:
-        from kernellab.ops.cat import cpu
-
-        return cpu.bind(plan)
+        return _cpu_back_end().bind(plan)
     return _gpu_back_end().bind(plan) if plan.launches else None
+
+
+@functools.cache
+def _cpu_back_end() -> Any:
+    from kernellab.ops.cat import cpu
+
+    return cpu
 
 
 @functools.cache
@@ -37,8 +50,8 @@ def _gpu_back_end() -> Any:
     return gpu
 
 
-_prepared: PlanCache[Prepared[Plan]] = PlanCache()
-_checked_outs: PlanCache[tuple[Prepared[Plan], Layout, list[int]]] = PlanCache()
+_prepared: PlanCache[Prepared[AnyPlan]] = PlanCache()
+_checked_outs: PlanCache[tuple[Prepared[AnyPlan], Layout, list[int]]] = PlanCache()
 
 
 def read_layouts(tensors: Sequence[Any]) -> list[Layout]:
@@ -54,7 +67,7 @@ def survey_checked(tensors: Tensors) -> Survey:
 
 def prepare(
     tensors: Tensors, fingerprint: Hashable, dim: int, target: Layout | None = None
-) -> Prepared[Plan]:
+) -> Prepared[AnyPlan]:
     key = (fingerprint, dim, target, interpreting.get())
     prepared = _prepared.get(key)
     if prepared is None:
@@ -64,8 +77,12 @@ def prepare(
     return prepared
 
 
-def _plan_from_fingerprint(tensors: Tensors, fingerprint: Hashable, dim: int) -> Plan | None:
-    if len(tensors) <= _PLANNED_SINGLY or not isinstance(fingerprint, bytes):
+def _plan_from_fingerprint(tensors: Tensors, fingerprint: Hashable, dim: int) -> AnyPlan | None:
+    if not isinstance(fingerprint, bytes):
+        return None
+    if len(tensors) <= INLINE and (plan := plan_runs(tensors[0], fingerprint, dim)):
+        return plan
+    if len(tensors) <= _PLANNED_SINGLY:
         return None
     from kernellab.runtime.cpu.tensor_fields import decode
 
@@ -82,7 +99,9 @@ def cat_new(tensors: Tensors, dim: int, dtype: torch.dtype | None = None) -> tor
     return prepared.into_new(addresses)
 
 
-def prepare_out(tensors: Tensors, found: Survey, dim: int, out: Any) -> tuple[Prepared[Plan], Layout, bool]:
+def prepare_out(
+    tensors: Tensors, found: Survey, dim: int, out: Any
+) -> tuple[Prepared[AnyPlan], Layout, bool]:
     """Check `out`. Gives the plan, the layout of `out` once resized, and whether to stage the result."""
     fingerprint, addresses, _ = found
     out_found = survey((out,))

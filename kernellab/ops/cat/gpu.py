@@ -9,7 +9,7 @@ import torch
 from kernellab.ops.cat import gpu_kernels
 from kernellab.ops.cat.conversion import Action
 from kernellab.ops.cat.plan import Plan
-from kernellab.ops.cat.plan_gpu import DIMS, FIRST, INLINE, USUAL_RANK, Launch, Shape
+from kernellab.ops.cat.plan_gpu import DIMS, FIRST, INLINE, USUAL_RANK, Launch, RunsLaunch, Shape
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.upload import upload
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
@@ -29,6 +29,14 @@ def bind(plan: Plan) -> Run:
             one(addresses, target)
 
     return run
+
+
+def bind_runs(launch: RunsLaunch, device: torch.device) -> Run:
+    source, target, action, *_ = launch.conversion
+    variant = _variant("copy_runs", source, target, action, launch.shape, USUAL_RANK, "i32")
+    fixed = [*_inline(launch.records, launch.slots), len(launch.records), launch.slots, 0]
+    start = launcher.bind(variant, (launch.programs,), fixed, device)
+    return lambda addresses, target: start(target, 0, *addresses.tolist())
 
 
 def variant_of(launch: Launch) -> Variant:
@@ -69,12 +77,18 @@ def _bind(launch: Launch, fixed: list[int], device: torch.device) -> launcher.La
     return launcher.bind(variant_of(launch), (launch.programs,), fixed + scalars, device)
 
 
+def _inline(records: list[list[int]], slots: int) -> list[int]:
+    """The unused addresses, then the records field by field. An unused record starts past the last slot."""
+    fields = [0] * (len(records[0]) * INLINE)
+    fields[FIRST * INLINE : (FIRST + 1) * INLINE] = [slots] * INLINE
+    for index, record in enumerate(records):
+        fields[index::INLINE] = record
+    return [0] * (INLINE - len(records)) + fields
+
+
 def _bind_arguments(launch: Launch, device: torch.device) -> Run:
     count = len(launch.records)
-    fields = np.zeros((launch.records.shape[1], INLINE), np.int64)
-    fields[FIRST] = len(launch.owners)
-    fields[:, :count] = launch.records.T
-    start = _bind(launch, [0] * (INLINE - count) + fields.ravel().tolist(), device)
+    start = _bind(launch, _inline(launch.records.tolist(), len(launch.owners)), device)
     inputs = launch.route.moves.inputs
 
     def run(addresses: Any, target: int) -> None:

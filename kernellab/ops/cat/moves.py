@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -21,6 +22,23 @@ Dim = tuple[int, ...]
 
 # Along fewer elements than this, gathering from as many streams is as good as transposing tiles.
 _SHORTEST_TILE_SIDE = 8
+
+
+class Copy(NamedTuple):
+    """One row of `Moves`, in plain Python."""
+
+    misalignment: int
+    offset: int
+    sizes: list[int]
+    source_strides: list[int]
+    target_strides: list[int]
+
+    def pad(self, rank: int) -> None:
+        """Add outer dims of size one."""
+        if missing := rank - len(self.sizes):
+            self.sizes.extend([1] * missing)
+            self.source_strides.extend([0] * missing)
+            self.target_strides.extend([0] * missing)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ The result is written in bands of rows small enough to stay in a core's cache wh
 share. Items are numbered band by band, so any range of items is a piece of work for one thread.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from kernellab.ops.cat.moves import Ints, Moves
+from kernellab.ops.cat.moves import Copy, Ints, Moves
 from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.pages import last_cache_bytes
@@ -72,10 +74,14 @@ class Loop:
 
     def streams(self, moves: Moves) -> bool:
         """Whether stores go around the cache: the call would not fit in it, and writes mostly whole lines."""
-        if self.parts * _BYTES_PER_THREAD < last_cache_bytes() * 3 // 4:
+        if not _outgrows_cache(self.parts):
             return False
         whole_lines = not ((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & 63).any()
         return whole_lines or (not moves.transposed and moves.run_bytes.mean() >= _LONG_RUN_BYTES)
+
+
+def _outgrows_cache(parts: int) -> bool:
+    return parts * _BYTES_PER_THREAD >= last_cache_bytes() * 3 // 4
 
 
 def plan_loops(batches: Sequence[Moves]) -> tuple[Loop, ...]:
@@ -123,9 +129,44 @@ def _banded_loop(routes: tuple[Route, ...]) -> Loop:
 def _count_bands(batches: Sequence[Moves], count: int, written: int) -> int:
     """Bands keep the lines that inputs share in one core's cache, and threads out of each other's pages."""
     rows = sum(int((moves.elements // moves.sizes[:, 0]).sum()) for moves in batches)
-    # Long runs share few lines, and are read fastest in long stretches.
-    share = _LONG_SHARE_BYTES if written >= rows * _LONG_RUN_BYTES else _SHORT_SHARE_BYTES
-    bands = min(written // max(_BAND_BYTES, count * share), rows // count) if count > 1 else 1
+    bands = _bands_for(written, rows, count)
     if any(moves.transposed for moves in batches):
         bands = min(bands, rows // (count * _TILE_ROWS))
     return max(bands, 1)
+
+
+def _bands_for(written: int, rows: int, count: int) -> int:
+    # Long runs share few lines, and are read fastest in long stretches.
+    share = _LONG_SHARE_BYTES if written >= rows * _LONG_RUN_BYTES else _SHORT_SHARE_BYTES
+    return min(written // max(_BAND_BYTES, count * share), rows // count) if count > 1 else 1
+
+
+class RunsLoop(NamedTuple):
+    """A `Loop` with one route, along `RUNS`, that does not stream."""
+
+    table: list[int]
+    items: int
+    parts: int
+
+
+def plan_runs(copies: Sequence[Copy], word: int) -> RunsLoop | None:
+    """`plan_loops` for a few copies of contiguous runs, or None if they may need another kernel."""
+    count, width = len(copies), copies[0].sizes[0]
+    elements = [math.prod(copy.sizes) for copy in copies]
+    written = sum(elements) * word
+    parts = 2 * written // _BYTES_PER_THREAD
+    if _outgrows_cache(parts) or (width * word <= 8 and all(copy.sizes[0] == width for copy in copies)):
+        return None
+    rows = sum([total // copy.sizes[0] for copy, total in zip(copies, elements, strict=True)])
+    wanted = bands = max(1, _bands_for(written, rows, count))
+    table, first = [count, len(copies[0].sizes), 0], 0
+    shares = []
+    for index, (_, offset, sizes, sources, targets) in enumerate(copies):
+        share = -(-elements[index] // (wanted * sizes[0])) * sizes[0]
+        table += (first, share, elements[index], index, 0, offset, 0, *sizes, *sources, *targets)
+        first += share
+        shares.append(share)
+    table[2] = first
+    if wanted > 1:
+        bands = max(-(-total // share) for total, share in zip(elements, shares, strict=True))
+    return RunsLoop(table, bands * first, parts)

@@ -5,15 +5,18 @@ has slots in proportion to its size. So a huge input and a tiny one are balanced
 of the result write them at about the same time, while the rows are still in the L2 cache.
 """
 
+import functools
+import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from kernellab.ops.cat.conversion import WORDS, Conversion
-from kernellab.ops.cat.moves import Ints, Mask, Moves
+from kernellab.ops.cat.moves import Copy, Ints, Mask, Moves
 from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
@@ -248,6 +251,7 @@ def _columns(found: Route) -> Launch:
     return Launch(found, kernel, moves.conversion, shape, records, owners, programs)
 
 
+@functools.cache
 def _as_words(conversion: Conversion, per_access: int) -> tuple[Conversion, int]:
     """The types and lanes of one access. Plain copies of all dtypes share the same few compiled kernels."""
     if not conversion.is_plain:
@@ -285,15 +289,22 @@ def _banded(
     found: Route, kernel: str, conversion: Conversion, shape: Shape, records: Ints, items: Ints, block: int
 ) -> Launch:
     """Share out `items` of each copy among programs that take `block` of them."""
-    blocks = int(items.sum()) // block
-    bands = max(1, blocks // max(_SLOTS_PER_BAND, _SLOTS_PER_MOVE * len(records)))
-    # Whole warps' worth, so that a band starts as well aligned as its copy does.
-    step = min(block, 32)
-    shares = -(-items // (bands * step)) * step
+    bands = _count_bands(int(items.sum()) // block, len(records))
+    shares = _share(items, bands, block)
     owners = _assign_slots(records, -(-shares // block))
     records[:, SHARE] = shares
     records = _narrowed(records, shape.lanes, int(shares.max()) * bands + block)
     return Launch(found, kernel, conversion, shape, records, owners, bands * len(owners))
+
+
+def _count_bands(blocks: int, copies: int) -> int:
+    return max(1, blocks // max(_SLOTS_PER_BAND, _SLOTS_PER_MOVE * copies))
+
+
+def _share(items: Any, bands: int, block: int) -> Any:
+    """A band's part of `items`, in whole warps' worth, so that it starts as well aligned as its copy does."""
+    step = min(block, 32)
+    return -(-items // (bands * step)) * step
 
 
 def _narrowed(records: Ints, lanes: int, most_items: int) -> npt.NDArray[np.signedinteger]:
@@ -301,3 +312,52 @@ def _narrowed(records: Ints, lanes: int, most_items: int) -> npt.NDArray[np.sign
     dims = records[:, DIMS:].reshape(len(records), 3, -1)
     reach = int((dims[:, :1] * dims[:, 1:]).sum(axis=2).max()) + int(records[:, OFFSET].max())
     return records.astype(np.int32) if max(reach * lanes, most_items) < 2**31 else records
+
+
+class RunsLaunch(NamedTuple):
+    """A `Launch` of `copy_runs` whose records have 32 bits, and travel as kernel arguments."""
+
+    conversion: Conversion
+    shape: Shape
+    records: list[list[int]]
+    slots: int
+    programs: int
+
+
+def plan_runs(copies: Sequence[Copy], conversion: Conversion) -> RunsLaunch | None:
+    """`plan_launches` for a few copies of contiguous runs, or None if they may need another kernel."""
+    word, rank = conversion.source.itemsize, len(copies[0].sizes)
+    source_bits = target_bits = widths = elements = 0
+    for misalignment, offset, sizes, sources, targets in copies:
+        target_bits |= offset | sizes[0] * word | targets[1]
+        source_bits = functools.reduce(operator.or_, (*sources[1:], *targets[2:]), source_bits | misalignment)
+        widths += sizes[0]
+        elements += math.prod(sizes)
+    narrow = widths < _LONGEST_GATHERED_RUN * len(copies) and target_bits % _SECTOR
+    if rank > USUAL_RANK or (narrow and rank == 2 and copies[0].sizes[1] >= _FEWEST_GATHERED_ROWS):
+        return None
+    if (source_bits | target_bits) % ALIGNMENT == 0:
+        per_access, block = ALIGNMENT // word, _VECTOR_BLOCK
+    elif word >= 4 and 2 * elements * word < _OWN_LAUNCH_BYTES:
+        per_access, block = 1, _SCALAR_BLOCK
+    else:
+        return None
+    conversion, lanes = _as_words(conversion, per_access)
+    unit, columns = per_access * word, block.columns
+    bands = _count_bands(elements // per_access // columns, len(copies))
+
+    records, slots, reach, widest = [], 0, 0, 0
+    for copy in copies:
+        copy.pad(USUAL_RANK)
+        sizes = [copy.sizes[0] // per_access, *copy.sizes[1:]]
+        sources, targets = ([1, *[stride // unit for stride in side[1:]]] for side in copy[3:])
+        share = _share(math.prod(sizes), bands, columns)
+        records.append([slots, share, copy.offset // unit, *sizes, *sources, *targets])
+        slots += -(-share // columns)
+        reach = max(reach, sum(map(operator.mul, sizes, sources)), sum(map(operator.mul, sizes, targets)))
+        widest = max(widest, share)
+    if max((reach + records[-1][OFFSET]) * lanes, widest * bands + columns) >= 2**31:
+        return None
+    return RunsLaunch(
+        conversion, Shape(block.rows, columns, lanes, block.warps), records, slots, bands * slots
+    )

@@ -77,6 +77,16 @@ def decode(fingerprint: bytes) -> tuple[Words, Words, Words]:
     return rows[:, 0], rows[:, 1 : 1 + rank], rows[:, 1 + rank :]
 
 
+def split(fingerprint: bytes) -> tuple[bytes, list[tuple[int, tuple[int, ...], tuple[int, ...]]]]:
+    """`decode` for a few tensors, in plain Python, after what they share: kind, dtype, device and rank."""
+    words = tuple(memoryview(fingerprint).cast("q"))
+    rank = words[2]
+    return fingerprint[: 8 * _HEADER], [
+        (words[at], words[at + 1 : at + 1 + rank], words[at + 1 + rank : at + 1 + 2 * rank])
+        for at in range(_HEADER, len(words), 1 + 2 * rank)
+    ]
+
+
 def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
     """The compiled survey, or None if this torch does not lay its tensors out in a way that we can find."""
     try:
