@@ -28,6 +28,10 @@ class Variant:
     """The run-time arguments. They come first in the kernel's signature, in this order."""
     constants: Mapping[str, Any]
     warps: int = 4
+    stages: int = 3
+    """How many turns of a loop its loads are started ahead, plus one."""
+    registers: int | None = None
+    """The most that a thread may use, so that more programs fit a multiprocessor at once."""
 
 
 def compile_for(variant: Variant, capability: int) -> Any:
@@ -42,7 +46,12 @@ def compile_for(variant: Variant, capability: int) -> Any:
         return triton.compile(
             ASTSource(variant.kernel, signature, dict(variant.constants)),
             target=GPUTarget("cuda", capability, 32),
-            options={"num_warps": variant.warps, "enable_fp_fusion": True},
+            options={
+                "num_warps": variant.warps,
+                "num_stages": variant.stages,
+                "maxnreg": variant.registers,
+                "enable_fp_fusion": True,
+            },
         )
 
 

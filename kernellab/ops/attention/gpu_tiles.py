@@ -1,0 +1,257 @@
+"""The pieces of the Triton kernels: finding a program's tile, loading and storing, masks and dropout.
+
+Every kernel takes these tuples, and `BUILD`, the constants that it is compiled for:
+
+- `operands`: their addresses, numbered as in `walk`; `strides`: four for each, in vectors.
+- `bounds`: the addresses of the offsets and lengths of query, key and value, or 0; `steps`: their strides.
+- `extras`: the address of the seed, the number of the first head, and the address of the list of tiles.
+- `sizes`: the tokens of query, key and value, both head dims in vectors, the heads, the query heads to a
+  key head, and the number of sequences if this launch is to zero the tokens outside them.
+- `grid`: heads that run side by side, slots, slots to a sequence, and the range of lengths to take.
+- `terms`: whether attention is causal, dropout's threshold, the scale, and dropout's boost.
+"""
+
+import math
+
+import triton
+import triton.language as tl
+
+from kernellab.ops.attention import plan_gpu, walk
+
+QUERY, KEY, VALUE, MASK, OUTPUT, STATISTICS = map(tl.constexpr, range(walk.OUTPUT_GRADIENT))
+LOG2_E = tl.constexpr(math.log2(math.e))
+INFINITY = tl.constexpr(math.inf)
+_FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, walk.MIXERS)
+_SPARE_BITS = tl.constexpr(32 - walk.DROPOUT_BITS)
+_LISTED = tl.constexpr(plan_gpu.SEQUENCES_PER_LISTER)
+
+
+@triton.jit
+def _words(address: tl.tensor) -> tl.tensor:
+    return address.to(tl.pointer_type(tl.int32))
+
+
+@triton.jit
+def _clamped_span(
+    offsets: tl.tensor, lengths: tl.tensor, steps: tl.tuple, tokens: tl.tensor, sequence: tl.tensor
+) -> tl.tuple:
+    """Whatever the offsets and lengths hold, the span lies within the tokens. Without them it is all."""
+    place = _words(offsets) + sequence.to(tl.int64) * steps[0]
+    start = tl.load(place, tl.where(offsets != 0, sequence, -1) >= 0, 0)
+    stop = tl.load(place + steps[0], tl.where(offsets != 0, sequence, -1) >= 0, tokens)
+    length = tl.load(
+        _words(lengths) + sequence.to(tl.int64) * steps[1], tl.where(lengths != 0, sequence, -1) >= 0, 0
+    )
+    length = tl.where(lengths != 0, length, stop - start)
+    start = tl.minimum(tl.maximum(start, 0), tokens)
+    return start, tl.minimum(tl.maximum(length, 0), tokens - start)
+
+
+@triton.jit
+def span(
+    bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, SIDE: tl.constexpr, sequence: tl.tensor
+) -> tl.tuple:
+    """The first token and the length of a sequence of query, key or value."""
+    own_steps = (steps[2 * SIDE], steps[2 * SIDE + 1])
+    return _clamped_span(bounds[2 * SIDE], bounds[2 * SIDE + 1], own_steps, sizes[SIDE], sequence)
+
+
+@triton.jit
+def list_tiles(
+    listing: tl.tensor,
+    bounds: tl.tuple,
+    steps: tl.tuple,
+    tokens: tl.tensor,
+    sequences: tl.tensor,
+    grid: tl.tuple,
+) -> None:
+    """Write the number of tiles, and then each tile's sequence and rank in it, longest sequence first.
+
+    A sequence's tiles follow those of all longer ones, which each program counts for itself.
+    """
+    owned, shortest, slots = grid
+    mine = tl.program_id(0) * _LISTED + tl.arange(0, _LISTED)
+    length = _clamped_span(bounds[0], bounds[1], steps, tokens, tl.where(mine < sequences, mine, -1))[1]
+    tiles = tl.where((mine < sequences) & (length >= shortest), tl.cdiv(length, owned), 0)
+    most = tl.max(tiles)
+    if (most > 0) | (tl.program_id(0) == 0):
+        ahead = tl.zeros([_LISTED], tl.int64)
+        total = tl.zeros([512], tl.int64)
+        for first in range(0, sequences, 512):
+            others = first + tl.arange(0, 512)
+            lengths = _clamped_span(
+                bounds[0], bounds[1], steps, tokens, tl.where(others < sequences, others, -1)
+            )[1]
+            theirs = tl.where((others < sequences) & (lengths >= shortest), tl.cdiv(lengths, owned), 0)
+            before = theirs[None, :] + (others[None, :] < mine[:, None]) > tiles[:, None]
+            ahead += tl.sum(tl.where(before, theirs[None, :], 0).to(tl.int64), 1)
+            total += theirs
+        tl.store(_words(listing), tl.minimum(tl.sum(total), slots).to(tl.int32), tl.program_id(0) == 0)
+        for first in range(0, most, 32):
+            rank = first + tl.arange(0, 32)[None, :]
+            slot = ahead[:, None] + rank
+            listed = (rank < tiles[:, None]) & (slot < slots)
+            tl.store(_words(listing) + 1 + 2 * slot, mine[:, None], listed)
+            tl.store(_words(listing) + 2 + 2 * slot, rank, listed)
+
+
+@triton.jit
+def find_tile(listing: tl.tensor, grid: tl.tuple) -> tl.tuple:
+    """This program's slot, sequence and head, and its tile's rank. An unused slot has sequence -1.
+
+    Neighbours take the same tile of several heads. That is near enough to longest first, and still leaves
+    the tiles of one head close enough in time to share its keys in the cache.
+    """
+    together, slots, tiles = grid[0].to(tl.uint32), grid[1].to(tl.uint32), grid[2].to(tl.uint32)
+    program = tl.program_id(0).to(tl.uint32)
+    slot = program // together % slots
+    head = program // together // slots * together + program % together
+    sequence, rank = (slot // tiles).to(tl.int32), (slot % tiles).to(tl.int32)
+    if listing != 0:
+        entry = _words(listing) + 1 + 2 * slot.to(tl.int64)
+        used = slot.to(tl.int32) < tl.load(_words(listing))
+        sequence, rank = tl.where(used, tl.load(entry), -1), tl.where(used, tl.load(entry + 1), 0)
+    return slot.to(tl.int32), sequence, head.to(tl.int32), rank
+
+
+@triton.jit
+def matrix(
+    operands: tl.tuple, strides: tl.tuple, AT: tl.constexpr, place: tl.tuple, BUILD: tl.constexpr
+) -> tl.tuple:
+    """A pointer to `place`, which is a sequence, head and token, and the strides of rows and columns."""
+    DTYPE: tl.constexpr = BUILD.mask if AT == MASK else BUILD.dtype
+    VECTOR: tl.constexpr = BUILD.mask_vector if AT == MASK else BUILD.vector
+    offset = place[0] * strides[4 * AT] + place[1] * strides[4 * AT + 1] + place[2] * strides[4 * AT + 2]
+    pointer = operands[AT].to(tl.pointer_type(DTYPE))
+    if VECTOR > 1:
+        found = tl.multiple_of(pointer, 16) + offset * VECTOR, strides[4 * AT + 2].to(tl.int32) * VECTOR, 1
+    else:
+        found = pointer + offset, strides[4 * AT + 2], strides[4 * AT + 3]
+    return found
+
+
+@triton.jit
+def planes(operands: tl.tuple, strides: tl.tuple, AT: tl.constexpr, place: tl.tuple) -> tl.tuple:
+    """Pointers to the two numbers that an operand holds for each query."""
+    first = operands[AT].to(tl.pointer_type(tl.float32))
+    first += place[0] * strides[4 * AT] + place[1] * strides[4 * AT + 1] + place[2]
+    return first, first + strides[4 * AT + 3]
+
+
+@triton.jit
+def _tile(
+    source: tl.tuple,
+    first: tl.tensor,
+    length: tl.tensor,
+    dim: tl.tensor,
+    ROWS: tl.constexpr,
+    BUILD: tl.constexpr,
+) -> tl.tuple:
+    rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, BUILD.columns)[None, :]
+    pointers = source[0] + first.to(tl.int64) * source[1] + (rows * source[1] + columns * source[2])
+    if BUILD.full:  # noqa: SIM108
+        inside = rows < length - first
+    else:
+        inside = (rows < length - first) & (columns < dim * BUILD.vector)
+    return pointers, inside
+
+
+@triton.jit
+def load_rows(
+    source: tl.tuple,
+    first: tl.tensor,
+    length: tl.tensor,
+    dim: tl.tensor,
+    ROWS: tl.constexpr,
+    BUILD: tl.constexpr,
+) -> tl.tensor:
+    """A tile of a matrix of `length` rows, with zeros outside it."""
+    pointers, inside = _tile(source, first, length, dim, ROWS, BUILD)
+    return tl.load(pointers, inside, 0.0)
+
+
+@triton.jit
+def store_rows(
+    target: tl.tuple,
+    first: tl.tensor,
+    length: tl.tensor,
+    dim: tl.tensor,
+    tile: tl.tensor,
+    BUILD: tl.constexpr,
+) -> None:
+    pointers, inside = _tile(target, first, length, dim, BUILD.owned, BUILD)
+    tl.store(pointers, tile.to(pointers.dtype.element_ty), inside)
+
+
+@triton.jit
+def outside(bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, SIDE: tl.constexpr) -> tl.tuple:
+    """How many tokens stand before the first sequence, and how many after the last."""
+    offsets, sequences, tokens = _words(bounds[2 * SIDE]), sizes[7], sizes[SIDE]
+    wanted = (sequences > 0) & (bounds[2 * SIDE + 1] == 0)
+    first = tl.load(offsets, wanted, 0)
+    last = tl.load(offsets + sequences * steps[2 * SIDE], wanted, tokens)
+    return tl.minimum(tl.maximum(first, 0), tokens), tokens - tl.minimum(tl.maximum(last, 0), tokens), tokens
+
+
+@triton.jit
+def zero_outside(
+    target: tl.tuple, edges: tl.tuple, dim: tl.tensor, slot: tl.tensor, slots: tl.tensor, BUILD: tl.constexpr
+) -> None:
+    """Zero this slot's share of the rows that `outside` counted, which are seldom any."""
+    before, after, tokens = edges
+    if (before > 0) | (after > 0):
+        zeros = tl.zeros([tl.constexpr(BUILD.owned), tl.constexpr(BUILD.columns)], target[0].dtype.element_ty)
+        for tile in range(slot, tl.cdiv(tl.maximum(before, after), BUILD.owned), slots):
+            first = tl.cast(tile * BUILD.owned, tl.int64)
+            store_rows(target, first, before, dim, zeros, BUILD)
+            store_rows(target, tokens - after + first, tokens, dim, zeros, BUILD)
+
+
+@triton.jit
+def product(left: tl.tensor, right: tl.tensor, onto: tl.tensor, BUILD: tl.constexpr) -> tl.tensor:
+    """Summed in float32, of factors in the dtype of `right`."""
+    left = left.to(right.dtype)
+    if BUILD.widen:
+        left, right = left.to(tl.float32), right.to(tl.float32)
+    return tl.dot(left, right, onto, input_precision=BUILD.precision)
+
+
+@triton.jit
+def is_visible(rows: tl.tensor, columns: tl.tensor, keys: tl.tensor, causal: tl.tensor) -> tl.tensor:
+    return columns < tl.where(causal != 0, tl.minimum(rows + 1, keys), keys)
+
+
+@triton.jit
+def add_mask(
+    scores: tl.tensor,
+    mask: tl.tuple,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    lengths: tl.tuple,
+    BUILD: tl.constexpr,
+) -> tl.tensor:
+    inside = (rows < lengths[0]) & (columns < lengths[1] // BUILD.mask_vector * BUILD.mask_vector)
+    given = tl.load(mask[0] + rows.to(tl.int64) * mask[1] + columns * mask[2], inside, 0)
+    return (
+        tl.where(given != 0, scores, -INFINITY) if BUILD.mask == tl.uint8 else scores + given.to(tl.float32)
+    )
+
+
+@triton.jit
+def _mix(bits: tl.tensor) -> tl.tensor:
+    bits = (bits ^ (bits >> 16)) * _FIRST_MIXER
+    bits = (bits ^ (bits >> 13)) * _SECOND_MIXER
+    return bits ^ (bits >> 16)
+
+
+@triton.jit
+def random_stream(extras: tl.tuple, sizes: tl.tuple, sequence: tl.tensor, head: tl.tensor) -> tl.tuple:
+    seed = extras[0].to(tl.pointer_type(tl.uint32))
+    number = (extras[1] + sequence.to(tl.int64) * sizes[5] + head).to(tl.uint32)
+    return _mix(tl.load(seed) + number), tl.load(seed + 1)
+
+
+@triton.jit
+def is_kept(stream: tl.tuple, rows: tl.tensor, columns: tl.tensor, drop_below: tl.tensor) -> tl.tensor:
+    bits = _mix(_mix(stream[0] + rows.to(tl.uint32)) ^ _mix(stream[1] + columns.to(tl.uint32)))
+    return (bits >> _SPARE_BITS).to(tl.int32) >= drop_below

@@ -1,0 +1,133 @@
+"""The definition of attention, one sequence at a time in float64, and what an implementation may cost."""
+
+import math
+from typing import Any
+
+import torch
+
+from kernellab.runtime.layout import stored_elements
+
+# Rounding errors, in units of the dtype's epsilon. Half types round the weights and the result. In float32
+# the sums and the exponential count too.
+_EPSILONS = {torch.float16: 6, torch.bfloat16: 6, torch.float32: 200, torch.float64: 200}
+
+
+def attention_weights(
+    query: torch.Tensor, key: torch.Tensor, mask: Any = None, is_causal: bool = False, scale: Any = None
+) -> torch.Tensor:
+    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
+    scores = query.double() @ key.double().mT * scale
+    if mask is not None:
+        scores = torch.where(mask, scores, -math.inf) if mask.dtype == torch.bool else scores + mask.double()
+    if is_causal:
+        future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(1)
+        scores = scores.masked_fill(future, -math.inf)
+    sees_a_key = (scores != -math.inf).any(-1, keepdim=True)
+    return torch.where(sees_a_key, scores, 0).softmax(-1) * sees_a_key
+
+
+def sdpa_reference(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """It drops nothing, which is what dropout gives on average."""
+    options: dict[str, Any] = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
+    if query.layout == torch.jagged:
+        jagged: list[Any] = [query, key, value]
+        sides = [(tensor.values(), tensor.offsets(), tensor.lengths()) for tensor in jagged]
+        values = _each_sequence(sides, options)
+        return torch.nested.nested_tensor_from_jagged(values, *sides[0][1:], jagged_dim=values.dim() - 1)
+    if query.is_nested:
+        sequences = zip(query.unbind(), key.unbind(), value.unbind(), strict=True)
+        return torch.nested.as_nested_tensor([sdpa_reference(*each, **options) for each in sequences])
+    if enable_gqa and query.dim() > 2:
+        key, value = (
+            tensor.double().repeat_interleave(query.shape[-3] // tensor.shape[-3], -3)
+            for tensor in (key, value)
+        )
+    return (attention_weights(query, key, attn_mask, is_causal, scale) @ value.double()).to(query.dtype)
+
+
+def varlen_reference(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    cu_seqlens_q: torch.Tensor,
+    cu_seqlens_k: torch.Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    **options: Any,
+) -> torch.Tensor:
+    pairs = ((query, cu_seqlens_q), (key, cu_seqlens_k), (value, cu_seqlens_k))
+    sides = [(tokens.transpose(0, 1), offsets, None) for tokens, offsets in pairs]
+    return _each_sequence(sides, options).transpose(0, 1)
+
+
+def _each_sequence(sides: list[Any], options: dict[str, Any]) -> torch.Tensor:
+    """Each side is its tokens, offsets and lengths. A token that is in no sequence gives zeros."""
+    places = []
+    for _, offsets, lengths in sides:
+        spans = zip(offsets.tolist(), (offsets.diff() if lengths is None else lengths).tolist(), strict=False)
+        places.append([torch.arange(0), *(torch.arange(start, start + length) for start, length in spans)])
+    indices = [torch.cat(place).to(sides[0][0].device) for place in places]
+    pieces = [
+        side[0].index_select(-2, index).split([len(each) for each in place], -2)
+        for side, index, place in zip(sides, indices, places, strict=True)
+    ]
+    output = torch.cat([sdpa_reference(*each, **options) for each in zip(*pieces, strict=True)], -2)
+    shape = (*output.shape[:-2], sides[0][0].shape[-2], output.shape[-1])
+    return output.new_zeros(shape).index_copy(-2, indices[0], output)
+
+
+def sdpa_tolerance(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> tuple[float, float]:
+    """Errors grow with the values and with the scores. With dropout, any finite result passes."""
+    if dropout_p:
+        return 0.0, math.inf
+    tf32 = (
+        query.is_cuda and query.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    )
+    dtype = torch.float16 if tf32 else query.dtype
+    error = _EPSILONS[dtype] * torch.finfo(dtype).eps * (4 if tf32 else 1)
+    spread = (
+        _typical(query) * _typical(key) * (1 if scale is None else abs(scale) * math.sqrt(query.size(-1)))
+    )
+    return error / 2, error * _typical(value) * max(spread, 1)
+
+
+def varlen_tolerance(query: Any, key: Any, value: Any, *bounds: Any, **keywords: Any) -> tuple[float, float]:
+    return sdpa_tolerance(
+        query, key, value, None, keywords.get("dropout_p", 0.0), scale=keywords.get("scale")
+    )
+
+
+def _typical(tensor: torch.Tensor) -> float:
+    elements = tensor.detach().values() if tensor.is_nested else tensor.detach()
+    return float(torch.linalg.vector_norm(elements.double())) / math.sqrt(max(elements.numel(), 1))
+
+
+def least_bytes(query: Any, key: Any, value: Any, *others: Any, **keywords: Any) -> int:
+    """Every tensor is read once, and the output written once."""
+    tensors = [
+        each for each in (query, key, value, *others, *keywords.values()) if isinstance(each, torch.Tensor)
+    ]
+    read = sum(
+        (each.numel() if each.is_nested else stored_elements(each)) * each.itemsize for each in tensors
+    )
+    return int(read + query.numel() // max(query.size(-1), 1) * value.size(-1) * query.itemsize)

@@ -1,0 +1,71 @@
+"""Taking nested tensors apart and putting them together. This module alone touches their private parts."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch.nested._internal.nested_tensor import NestedTensor, nested_view_from_values_offsets_lengths
+
+from kernellab.runtime.layout import dense_strides
+
+Integers = npt.NDArray[np.int64]
+
+
+class Jagged(NamedTuple):
+    values: torch.Tensor
+    offsets: torch.Tensor
+    lengths: torch.Tensor | None
+    ragged_dim: int
+    longest: int | None
+    """None unless it is cached."""
+
+
+def is_jagged(tensor: Any) -> bool:
+    return isinstance(tensor, NestedTensor)
+
+
+def requires_grad(tensors: tuple[Any, ...]) -> bool:
+    """Without the detour through Python that a jagged tensor takes for every attribute."""
+    with torch._C.DisableTorchFunctionSubclass():
+        return any(tensor.requires_grad for tensor in tensors)
+
+
+def open_jagged(tensor: Any, watched: bool) -> Jagged:
+    """`watched` takes the much slower way that autograd and tracers can follow."""
+    values = tensor.values() if watched else tensor._values
+    return Jagged(values, tensor._offsets, tensor._lengths, tensor._ragged_idx, tensor._maybe_max_seqlen)
+
+
+def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
+    """`values`, whose last dim but one holds the tokens, cut into the model's sequences."""
+    offsets, lengths, dim = model._offsets, model._lengths, values.dim() - 1
+    if watched:
+        extremes = model._maybe_min_seqlen, model._maybe_max_seqlen
+        return nested_view_from_values_offsets_lengths(values, offsets, lengths, dim, *extremes)
+    # Given lengths to cache, the constructor would mark them as dynamic again, which is most of its time.
+    result = NestedTensor(values, offsets, lengths=lengths, _ragged_idx=dim)
+    result._metadata_cache = model._metadata_cache
+    return result
+
+
+def components(tensor: torch.Tensor) -> tuple[Integers, Integers, Integers]:
+    """The sizes, the strides and the storage offset of each component of a strided nested tensor."""
+    return (
+        tensor._nested_tensor_size().numpy(),
+        tensor._nested_tensor_strides().numpy(),
+        tensor._nested_tensor_storage_offsets().numpy(),
+    )
+
+
+def strided_nested(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:
+    """A strided nested view of a contiguous tensor, whose first dim is cut into sequences."""
+    sizes = np.tile(np.array(tokens.shape, np.int64), (len(lengths), 1))
+    sizes[:, 0] = lengths
+    strides = np.tile(np.array(dense_strides(tokens.shape), np.int64), (len(lengths), 1))
+    offsets = (lengths.cumsum() - lengths) * tokens.shape[1:].numel()
+    view = torch._nested_view_from_buffer(tokens.view(-1), *map(torch.from_numpy, (sizes, strides, offsets)))
+    if view.requires_grad:
+        # Torch's derivative of this view takes a gradient's buffer as it lies, whatever its strides.
+        view.register_hook(lambda gradient: gradient.contiguous())
+    return view
