@@ -1,4 +1,4 @@
-"""Autocast works below the level at which a mode sees a call, so its rules are applied here."""
+"""Autocast works below the level at which a mode sees a call, and a replay runs without it."""
 
 from typing import Any
 

@@ -12,7 +12,6 @@ from typing import Any, Self
 import torch
 from torch.overrides import TorchFunctionMode
 
-from kernellab.interop.autocast import autocast
 from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, attention_options, run_body
 from kernellab.interop.forms import Form, choose_operations, find_forms, with_our_names
 from kernellab.runtime.report import Report
@@ -100,14 +99,12 @@ class _Interceptor(TorchFunctionMode):
         if not listeners:
             return func(*args, **kwargs)
         refusal = form.missing or _left_to_torch(form.name, types)
-        our_args, our_kwargs = (
-            (args, kwargs) if refusal else autocast(form.name, args, with_our_names(kwargs))
-        )
-        seen = [None if refusal else listener._before(form, our_args, our_kwargs) for listener in listeners]
+        our_kwargs = kwargs and with_our_names(kwargs)
+        seen = [None if refusal else listener._before(form, args, our_kwargs) for listener in listeners]
         redirected = not refusal and any(listener.redirects for listener in listeners)
         if redirected:
             try:
-                result = form.operation.function(*our_args, **our_kwargs)
+                result = form.operation.function(*args, **our_kwargs)
             except _REFUSALS as error:
                 redirected, refusal = False, str(error).strip().partition("\n")[0] or type(error).__name__
         if not redirected:

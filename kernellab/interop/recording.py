@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from kernellab.interop.autocast import autocast
 from kernellab.interop.describing import describe
 from kernellab.interop.forms import Form
 from kernellab.interop.interception import Listener
@@ -64,7 +65,7 @@ class Recording(Listener):
 
     def _before(self, form: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Workload | str:
         try:
-            return describe(form.operation, args, kwargs)
+            return describe(form.operation, *autocast(form.name, args, kwargs))
         except (RuntimeError, TypeError, ValueError) as error:
             return str(error).partition("\n")[0]
 
