@@ -19,7 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--match", metavar="TEXT", default="", help="run only the rows with TEXT in their name"
     )
-    parser.add_argument(
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--random", metavar="N", type=int, help="N random workloads, of all four families")
+    parser.add_argument("--seed", metavar="S", type=int, help="the seed of --random (default: 0)")
+    source.add_argument(
         "--workloads", metavar="FILE", help="a workload file, JSON or CSV (default: the standard suite)"
     )
     parser.add_argument(
@@ -54,20 +57,28 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _benchmark(arguments: argparse.Namespace) -> int:
     from kernellab import bench, workloads
+    from kernellab.bench.cliffs import describe_cliffs
     from kernellab.bench.contenders import OURS, TORCH
     from kernellab.bench.devices import resolve_device
     from kernellab.bench.replay import rank
     from kernellab.bench.timing import DEFAULT_SECONDS
     from kernellab.workloads.documents import check_writable
 
-    chosen = None if arguments.workloads is None else workloads.load(arguments.workloads)
+    device = resolve_device(arguments.device)
+    chosen: list[workloads.Workload] | None
+    if arguments.random is not None:
+        chosen = workloads.random_workloads(arguments.random, arguments.seed or 0, device.type)
+    elif arguments.seed is not None:
+        raise ValueError("--seed goes with --random")
+    else:
+        chosen = None if arguments.workloads is None else workloads.load(arguments.workloads)
     for out in arguments.out:
         check_writable(out)
-        if chosen is not None and Path(out).resolve() == Path(arguments.workloads).resolve():
+        if arguments.workloads is not None and Path(out).resolve() == Path(arguments.workloads).resolve():
             raise ValueError("--out would overwrite the workload file")
     results = bench.run(
         chosen,
-        arguments.device,
+        device,
         groups=arguments.group,
         match=arguments.match,
         contenders=(OURS, TORCH, *arguments.peer),
@@ -80,7 +91,9 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     finally:
         print(results)  # A full disk must not cost the table too.
     if not results.interrupted and any("calls" in row.workload.labels for row in results.rows):
-        print(f"\n{rank(results, resolve_device(arguments.device))}")
+        print(f"\n{rank(results, device)}")
+    if arguments.random is not None:
+        print(f"\n{describe_cliffs(results.rows)}")
     if not results.passed:
         return _WRONG
     if results.interrupted:

@@ -3,6 +3,7 @@
 from kernellab.workloads.building import Call, build
 from kernellab.workloads.files import load, save
 from kernellab.workloads.memory import estimate_bytes
+from kernellab.workloads.random_calls import random_workloads
 from kernellab.workloads.sequences import Longest, Offsets, Sequences
 from kernellab.workloads.tensors import TensorSpec
 from kernellab.workloads.workload import Workload
@@ -17,5 +18,6 @@ __all__ = [
     "build",
     "estimate_bytes",
     "load",
+    "random_workloads",
     "save",
 ]

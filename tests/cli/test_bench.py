@@ -1,9 +1,12 @@
 import argparse
+from dataclasses import replace
+from time import sleep
 
 import pytest
+import torch
 
 from kernellab.bench import Results
-from kernellab.cli import bench
+from kernellab.cli import bench, main
 from kernellab.workloads import save
 from tests.bench.operations import (
     JOIN,
@@ -57,6 +60,7 @@ def test_ctrl_c_prints_and_saves_what_was_measured(command, monkeypatch, capsys)
         (["--group", "nope"], "there is no group 'nope'"),
         (["--match", "nope"], "none of the chosen workloads"),
         (["--device", "tpu"], "device: expected"),
+        (["--seed", "1"], "--seed goes with --random"),
         (["--seconds", "nan"], "seconds: expected"),
     ],
 )
@@ -75,3 +79,16 @@ def test_a_sheet_with_calls_is_ranked_and_exported(command, capsys, tmp_path):
     printed = capsys.readouterr().out
     assert "verdict" in printed and "300" in printed and "too large for the device" in printed
     assert len(Results.load("r.json").rows) == 2 and (tmp_path / "r.csv").read_text().count("\n") == 4
+
+
+def test_random_rows_end_with_the_cliffs(monkeypatch, capsys):
+    far = replace(JOIN, name="far")
+    monkeypatch.setattr("kernellab.bench.runner.copy_bandwidth", lambda device: 0.01)
+    monkeypatch.setattr(
+        "kernellab.workloads.random_workloads", lambda *given: [far] * (given == (3, 5, "cpu"))
+    )
+    install(monkeypatch, function=lambda *args, **kwargs: sleep(0.002) or torch.cat(*args, **kwargs))
+    assert main(["bench", "--device", "cpu", "--random", "3", "--seed", "5", "--seconds", "0.02"]) == 0
+    summary, floor, behind = capsys.readouterr().out.splitlines()[-3:]
+    assert summary.startswith("joins: of 1 large rows, 1 take over 1.5 times the floor")
+    assert "x floor  far" in floor and "x torch  far" in behind

@@ -1,0 +1,34 @@
+"""The rows of a run that most need a look: those far from the floor, and those behind torch."""
+
+from collections.abc import Sequence
+
+from kernellab.bench.rows import Row
+from kernellab.bench.table import LARGE_FLOOR_US
+from kernellab.runtime.report import printable
+
+_NEAR_FLOOR = 1.5
+_BEHIND_TORCH = 1.1
+_WORST = 8
+
+
+def describe_cliffs(rows: Sequence[Row]) -> str:
+    lines = []
+    for group in dict.fromkeys(row.workload.group for row in rows):
+        timed = [row for row in rows if row.workload.group == group and row.speedup()]
+        large = [row for row in timed if row.floor_us >= LARGE_FLOOR_US]
+        far = _beyond([(1 / share, row) for row in large if (share := row.floor_share())], _NEAR_FLOOR)
+        behind = _beyond([(1 / speedup, row) for row in large if (speedup := row.speedup())], _BEHIND_TORCH)
+        lines.append(
+            f"{group}: of {len(large)} large rows, {len(far)} take over {_NEAR_FLOOR} times the floor, "
+            f"and {len(behind)} over {_BEHIND_TORCH} times torch's time."
+        )
+        # Attention is bound by arithmetic, so its memory floor points at nothing.
+        for what, worst in (("floor", [] if group == "attention" else far), ("torch", behind)):
+            lines += [
+                f"  {ratio:6.2f}x {what}  {row.workload.name}  ({row.path})" for ratio, row in worst[:_WORST]
+            ]
+    return "\n".join(map(printable, lines))
+
+
+def _beyond(ratios: list[tuple[float, Row]], limit: float) -> list[tuple[float, Row]]:
+    return sorted((pair for pair in ratios if pair[0] > limit), key=lambda pair: -pair[0])

@@ -1,0 +1,24 @@
+import pytest
+
+from kernellab.ops import OPERATIONS
+from kernellab.workloads import build, estimate_bytes, load, random_workloads, save
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_rows_depend_on_the_seed_alone_and_span_every_operation_and_size(device, tmp_path):
+    rows = random_workloads(200, 7, device)
+    assert rows[:20] == random_workloads(20, 7, device)
+    assert [row.args for row in rows[:20]] != [row.args for row in random_workloads(20, 8, device)]
+    assert {row.op for row in rows} >= set(OPERATIONS) and len({row.name for row in rows}) == 200
+    sizes = list(map(estimate_bytes, rows))
+    assert min(sizes) < 10**4 and 4 * 10**8 < max(sizes) < 10**10
+    save(rows, tmp_path / "rows.json")
+    assert load(tmp_path / "rows.json") == rows
+
+
+def test_the_rows_are_valid_calls():
+    rows = [row for row in random_workloads(300, 1) if estimate_bytes(row) < 10**6 and row.op in OPERATIONS]
+    assert len(rows) > 30
+    for row in rows:
+        args, kwargs = build(row)
+        assert OPERATIONS[row.op].explain(*args, **kwargs).backend == "cpu"
