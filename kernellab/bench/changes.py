@@ -72,7 +72,15 @@ class Changes(Report):
             (row for row in self.rows if row.verdict != SAME), key=lambda row: -(row.ratio or 1e9)
         )
         lines = [
-            (row.name, row.contender, _us(row.before_us), _us(row.after_us), _percent(row.ratio), row.verdict)
+            (
+                row.group,
+                row.name,
+                row.contender,
+                _us(row.before_us),
+                _us(row.after_us),
+                _percent(row.ratio),
+                row.verdict,
+            )
             for row in changed
         ]
         verdicts = Counter(row.verdict for row in self.rows)
@@ -83,7 +91,7 @@ class Changes(Report):
         )
         return Page(
             f"{counted(len(self.rows), 'measurement')} in both runs: {tally}",
-            ("workload", "contender", "before", "after", "time", "verdict"),
+            ("group", "workload", "contender", "before", "after", "time", "verdict"),
             lines,
             [*(f"Warning: {warning}" for warning in self.warnings), *self._means(), *self.notes, legend],
         )
@@ -201,4 +209,4 @@ def _us(us: float | None) -> str:
 
 
 def _percent(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio - 1:+.0%}"
+    return "-" if ratio is None else f"{ratio - 1:+,.0%}"

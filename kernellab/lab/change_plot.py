@@ -14,7 +14,7 @@ from kernellab.lab.text import figure
 from kernellab.runtime.report import printable
 from kernellab.workloads.documents import FilePath, write_atomically
 
-_MOST_WORKLOADS = 60
+_MOST_WORKLOADS = 40
 _LONGEST_NAME = 48
 
 
