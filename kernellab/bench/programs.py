@@ -14,6 +14,7 @@ from kernellab.bench.measuring import Setup
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import race, rounded
 from kernellab.interop.describing import tensors_in
+from kernellab.interop.interception import first_line
 from kernellab.interop.patching import patch
 from kernellab.workloads import Workload
 
@@ -79,5 +80,4 @@ def _first_difference(actual: list[torch.Tensor], expected: list[torch.Tensor]) 
 
 
 def _reason(error: Exception) -> str:
-    cause = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {cause}"
+    return f"{type(error).__name__}: {first_line(error)}"

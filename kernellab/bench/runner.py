@@ -14,6 +14,7 @@ from kernellab.bench.programs import Program, measure_program
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
 from kernellab.bench.timing import DEFAULT_SECONDS, check_budget, on_device
+from kernellab.interop.interception import inside_block
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.report import printable
 from kernellab.workloads import Workload, fields, load
@@ -44,6 +45,10 @@ def run(
         bandwidth_gbs: a figure from `copy_bandwidth`, so that many short runs need not each measure it.
         progress: whether to show a progress bar.
     """
+    if inside_block():
+        raise ValueError(
+            "a race inside kl.patch() or kl.record() would not time torch itself: leave the block first"
+        )
     chosen = resolve_device(device)
     entries = choose_contenders(contenders, extra or {})
     check_budget(seconds)

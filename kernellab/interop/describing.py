@@ -13,6 +13,7 @@ import torch
 from kernellab.ops.operation import Operation
 from kernellab.runtime.arguments import check_strided
 from kernellab.runtime.layout import ALIGNMENT, dense_strides
+from kernellab.runtime.nested import open_jagged
 from kernellab.workloads import Sequences, TensorSpec, Workload
 from kernellab.workloads.workload import DEVICE_TYPES
 
@@ -139,13 +140,10 @@ def _places(views: tuple[torch.Tensor, ...]) -> list[tuple[str | None, int]]:
 def _jagged_parts(tensor: Any) -> tuple[torch.Tensor, int, Sequences]:
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         raise NotImplementedError("a jagged tensor's lengths cannot be read while a CUDA graph is captured")
-    dim = next(dim for dim, size in enumerate(tensor.shape[1:]) if not isinstance(size, int))
-    offsets = tensor.offsets().tolist()
-    rooms = [end - start for start, end in pairwise(offsets)]
-    lengths = rooms if tensor.lengths() is None else tensor.lengths().tolist()
-    # Whether torch must ask the device for the longest length decides what a call costs.
-    known = getattr(tensor, "_maybe_max_seqlen", None) is not None
-    return tensor.values(), dim, _sequences(lengths, rooms, known)
+    jagged = open_jagged(tensor, watched=False)
+    rooms = [end - start for start, end in pairwise(jagged.offsets.tolist())]
+    lengths = rooms if jagged.lengths is None else jagged.lengths.tolist()
+    return jagged.values, jagged.ragged_dim - 1, _sequences(lengths, rooms, jagged.longest is not None)
 
 
 def _strided_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, int, Sequences]:

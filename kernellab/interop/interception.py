@@ -21,7 +21,8 @@ from kernellab.runtime.torch_state import is_traced
 ATTENTION = "scaled_dot_product_attention"
 
 # What an operation raises, before it writes anything, for arguments that it does not take.
-_REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, ImportError)
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, ImportError)
+NOTHING_SEEN = "Calls under torch.compile, in other threads or processes, and to kl.* itself are not seen."
 _WEIGHTS_WANTED = "not reached: with need_weights=True, nn.MultiheadAttention multiplies the matrices itself"
 _UNFUSED = (
     "nn.MultiheadAttention and nn.TransformerEncoderLayer may have a fused path for this inference, "
@@ -69,6 +70,14 @@ class Listener(Report, ContextDecorator):
         """A call has returned. `refusal` says why kernellab could not have it, if that is known."""
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def inside_block() -> bool:
+    return getattr(_thread, "mode", None) is not None
+
+
 class _Interceptor(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -105,8 +114,8 @@ class _Interceptor(TorchFunctionMode):
         if redirected:
             try:
                 result = form.operation.function(*args, **our_kwargs)
-            except _REFUSALS as error:
-                redirected, refusal = False, str(error).strip().partition("\n")[0] or type(error).__name__
+            except REFUSALS as error:
+                redirected, refusal = False, first_line(error)
         if not redirected:
             result = func(*args, **kwargs)  # If the call is simply wrong, the error is torch's own.
         for listener, one in zip(listeners, seen, strict=True):

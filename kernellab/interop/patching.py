@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from kernellab.interop.interception import Listener
+from kernellab.interop.interception import NOTHING_SEEN, Listener
 from kernellab.interop.sites import calling_site
 from kernellab.runtime.report import Page, counted
 
@@ -68,7 +68,7 @@ class Patch(Listener):
             f"{counted(ours, 'call')} went to kernellab, and {theirs:,} of the same operations to torch",
             [column.replace("_", " ") for column in _COLUMNS],
             [(name, went_to, f"{calls:,}", *rest) for name, went_to, calls, *rest in self._lines()],
-            list(self._remarks),
+            [*self._remarks, *([] if self._calls else [NOTHING_SEEN])],
         )
 
 

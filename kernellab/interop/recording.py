@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kernellab.interop.autocast import autocast
 from kernellab.interop.describing import describe
 from kernellab.interop.forms import Form
-from kernellab.interop.interception import Listener
+from kernellab.interop.interception import NOTHING_SEEN, REFUSALS, Listener, first_line
 from kernellab.interop.sites import Site, calling_site
 from kernellab.runtime.report import Page, counted
 from kernellab.workloads import Workload, save
@@ -29,6 +29,7 @@ class Recording(Listener):
     def __init__(self, operations: tuple[Any, ...]) -> None:
         super().__init__("record", operations)
         self._calls: Counter[tuple[Site, Workload]] = Counter()
+        self._supported: set[Workload] = set()
         self._left_out: Counter[tuple[Site, str, str]] = Counter()
 
     def __len__(self) -> int:
@@ -65,9 +66,13 @@ class Recording(Listener):
 
     def _before(self, form: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Workload | str:
         try:
-            return describe(form.operation, *autocast(form.name, args, kwargs))
-        except (RuntimeError, TypeError, ValueError) as error:
-            return str(error).partition("\n")[0]
+            args, kwargs = autocast(form.name, args, kwargs)
+            workload = describe(form.operation, args, kwargs)
+            if workload not in self._supported:
+                form.operation.explain(*args, **kwargs)  # It raises if kernellab does not take the call.
+        except REFUSALS as error:
+            return first_line(error)
+        return workload
 
     def _after(self, name: str, seen: Workload | str | None, refusal: str) -> None:
         site = calling_site()
@@ -76,6 +81,7 @@ class Recording(Listener):
                 self._left_out[site, name, seen or refusal] += 1
             elif len(self._calls) < _MOST_LAYOUTS or (site, seen) in self._calls:
                 self._calls[site, seen] += 1
+                self._supported.add(seen)
             else:
                 self._left_out[site, name, f"a recording holds at most {_MOST_LAYOUTS:,} layouts"] += 1
 
@@ -91,7 +97,7 @@ class Recording(Listener):
             f"{counted(self._calls.total(), 'call')} from {counted(len(sites), 'site')}",
             ("op", "site", "calls", "layouts", "the commonest layout"),
             rows,
-            self.notes,
+            self.notes or ([] if rows else [NOTHING_SEEN]),
         )
 
 

@@ -191,6 +191,7 @@ def _attention(draw: Random, size: int, scale: Scale) -> Workload:
     # The reference goes through the sequences one at a time.
     batch = min(max(1, tokens // longest), 4096)
     form = draw.choice(("packed", "packed", "projected", "jagged", "dense"))
+    causal = causal and form != "jagged"  # Torch has no causal kernel for some of those.
     labels = _labels([batch, heads, longest, width], dtype, form) | {
         "options": "causal" if causal else "full"
     }

@@ -96,3 +96,9 @@ def test_forgotten_plans_are_made_again():
 def test_an_empty_recording_says_so():
     with pytest.raises(ValueError, match="nothing to replay"):
         bench.race(kl.record())
+
+
+def test_a_race_inside_a_block_is_refused():
+    with kl.record() as calls, pytest.raises(ValueError, match="leave the block first"):
+        torch.ones(2, 2).triu()
+        bench.race(calls)

@@ -10,6 +10,7 @@ import kernellab as kl
 from kernellab.interop import patching
 from kernellab.interop.forms import find_forms
 from kernellab.ops import OPERATIONS
+from kernellab.workloads import build
 
 FORMS = {function: form for function, form in find_forms().items() if not form.missing}
 
@@ -41,6 +42,26 @@ def test_every_form_goes_to_our_kernels(function, where):
     torch.testing.assert_close(result, expected, rtol=rtol, atol=atol)
     assert report.to_kernellab == {operation.name: 1} and not report.to_torch
     assert function not in watcher.seen
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", sorted({form.name for form in FORMS.values()}))
+def test_autocast_gives_torchs_dtypes_and_a_replay_does_too(name, where):
+    operation = OPERATIONS[name]
+    # Each operation's own example is float32, and scans only widen narrower types.
+    narrow = torch.float32 if "attention" in name else torch.bfloat16
+    arguments = [
+        one.to(narrow) if torch.is_tensor(one) else one for one in operation.example(torch.device(where))
+    ]
+    with torch.autocast(where, torch.bfloat16):
+        expected = operation.torch_function(*arguments)
+        with kl.record() as calls, kl.patch() as report:
+            result = operation.torch_function(*arguments)
+    torch.testing.assert_close(result, expected, rtol=0.03, atol=0.03)
+    (workload,) = calls
+    args, kwargs = build(workload, where)
+    replayed = operation.torch_function(*args, **kwargs)
+    assert report.to_kernellab == {name: 1} and replayed[0].dtype == expected[0].dtype
 
 
 def test_the_forms_cover_the_table_and_its_aliases():
@@ -170,10 +191,10 @@ def test_compiled_code_is_left_to_the_compiler_and_compiled_once():
     compiled = torch.compile(tangle, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
     x = torch.rand(3, 3)
     for _ in range(2):
-        with kl.patch():
+        with kl.patch() as report:
             results = [compiled(x), compiled(x)]
     assert results == [tangle(x)] * 2
-    assert len(graphs) == 1 and "kernellab" not in graphs[0].code
+    assert len(graphs) == 1 and "kernellab" not in graphs[0].code and "torch.compile" in repr(report)
 
 
 def test_a_tracer_records_torchs_operators():

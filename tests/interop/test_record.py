@@ -114,12 +114,15 @@ def test_what_cannot_be_replayed_is_counted_and_a_failed_call_is_not(monkeypatch
     with kl.record() as calls:
         torch.cat([torch.eye(2).to_sparse()])
         torch.ones(2, 2, device="meta").triu()
+        torch.cat([torch.nested.nested_tensor([torch.ones(2, 2)], layout=torch.jagged)], 2)
         for size in (2, 3, 2):
             torch.ones(size, size).triu()
         with pytest.raises(RuntimeError):
             torch.ones(3).triu()
     assert list(calls.to_frame().calls) == [2]
-    for note, words in zip(calls.notes, ("sparse", "neither on the CPU", "at most 1 layouts"), strict=True):
+    for note, words in zip(
+        calls.notes, ("sparse", "neither on the CPU", "nested", "at most 1 layouts"), strict=True
+    ):
         assert words in note
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernellab.workloads import TensorSpec, Workload, load, save
+from kernellab.workloads import TensorSpec, Workload, build, load, save
 
 CLEAN = "op,shape,dtype,dim,diagonal\ncat,4x8,bfloat16,1,\ntriu,2x16x16,float32,,-1\n"
 MEANT = [
@@ -62,6 +62,18 @@ def test_the_other_columns(read):
     assert workload == replace(expected, backward=True, labels={"owner": "me", "calls": 12})
 
 
+def test_attention_takes_its_shapes_in_order_and_lengths_for_a_packed_batch(read):
+    dense, packed = read(
+        "op;shape;causal;GQA;scale;lengths\nSDPA;1x4x3x8 + 1x2x5x8;no;TRUE;0,5;\n"
+        "varlen_attention;2x8;yes;;;(3, 1)"
+    )
+    args, kwargs = build(dense)
+    assert [tuple(tensor.shape) for tensor in args] == [(1, 4, 3, 8), (1, 2, 5, 8), (1, 2, 5, 8)]
+    assert kwargs == {"is_causal": False, "enable_gqa": True, "scale": 0.5}
+    query, _, _, offsets, _, longest, _ = build(packed).args
+    assert (query.shape, offsets.tolist(), longest) == ((4, 2, 8), [0, 3, 4], 3)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -77,6 +89,7 @@ def test_the_other_columns(read):
         ("cat,4x8,f32,1.5", "dim: expected a whole number"),
         ("cat,4x8,f32,1,2", "diagonal: cat takes none"),
         ("cat,4,8,f32,1,2", "it has 6 cells"),
+        ("varlen_attention,2x8", "lengths: varlen_attention needs one"),
         ("triu,4x8 + 4x8", "shape: expected one shape"),
         ('cat,"4x8\ncat,4x8', "a quotation mark is not closed"),
     ],
