@@ -3,8 +3,8 @@
     python3 start.py lab [DIR] [-- JUPYTER_ARGS]
     python3 start.py test [PYTEST_ARGS]
 
-Any other `kernellab` command works too, such as `doctor` or `bench`. The environment is `.venv` beside this
-file, or the folder that KERNELLAB_VENV names. It is made once, and updated when pyproject.toml changes.
+Any other `kernellab` command works too, such as `doctor` or `prepare`. The environment is `.venv` beside
+this file, or the folder that KERNELLAB_VENV names. It is made once, and updated when pyproject.toml changes.
 """
 
 import hashlib

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from kernellab import __version__
-from kernellab.cli import bench, compare, doctor, lab
+from kernellab.cli import bench, compare, doctor, lab, prepare
 
 _COMMANDS = {
     "lab": (lab, "copy the course into a folder and open it in JupyterLab"),
     "doctor": (doctor, "check versions, devices and back ends"),
+    "prepare": (prepare, "run the course once, so that its kernels are compiled before a class"),
     "bench": (bench, "time the kernels against torch and the memory floor"),
     "compare": (compare, "show what changed between two result files"),
 }

@@ -12,7 +12,7 @@ _DEFAULT_FOLDER = "kernellab-course"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [DIR] [-- JUPYTER_ARGS]"
+    parser.usage = "%(prog)s [--copy-only] [DIR] [-- JUPYTER_ARGS]"
     parser.epilog = "Everything after -- goes to JupyterLab, for example: -- --no-browser --port=8890"
     parser.add_argument(
         "folder",
@@ -22,10 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help=f"your working folder (default: {_DEFAULT_FOLDER}); files already there are never replaced",
     )
+    parser.add_argument("--copy-only", action="store_true", help="copy the course, and start nothing")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if importlib.util.find_spec("jupyterlab") is None:
+    if not arguments.copy_only and importlib.util.find_spec("jupyterlab") is None:
         print("kernellab lab: JupyterLab is not installed; run `pip install jupyterlab`", file=sys.stderr)
         return 1
     folder = arguments.folder.expanduser().resolve()
@@ -38,7 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     if differing:
         print(f"Kept your own {', '.join(differing)}. Rename one to get this release's version beside it.")
     sys.stdout.flush()
-    _serve(folder, arguments.passed_on)
+    if not arguments.copy_only:
+        _serve(folder, arguments.passed_on)
     return 0
 
 

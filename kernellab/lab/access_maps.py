@@ -96,7 +96,7 @@ def maps_of(trace: Trace) -> list[MemoryMap]:
     """The storages that were accessed, with those only read first."""
     accesses: dict[int, list[Access]] = {}
     for access in trace.accesses:
-        if access.region or len(access.strays):
+        if trace.regions[access.region].size:
             accesses.setdefault(access.region, []).append(access)
     order = sorted(accesses, key=lambda at: (any(a.kind == "write" for a in accesses[at]), at))
     return [MemoryMap(trace.regions[number], accesses[number]) for number in order]

@@ -108,7 +108,7 @@ def _caption(memory: MemoryMap) -> list[str]:
     shape = "×".join(map(str, view.shape))
     alone = len(memory.region.views) == 1 and memory.cell == view.itemsize
     return [
-        f"{memory.region.name}  {shape if alone else ''}",
+        memory.region.name + (f" ({shape})" if alone else ""),
         f"memory in rows of {memory.columns}",
         f"{byte_size(traffic.asked)} in {counted(len(memory.accesses), 'access', 'accesses')}",
         f"sectors {traffic.sector_share:.0%} used",

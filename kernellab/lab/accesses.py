@@ -92,8 +92,8 @@ def _run(call: Call) -> tuple[Trace, str]:
             raise ValueError(f"draw_accesses(): {stop.message}") from None
         remark = f"Stopped early. {stop.message}"
     trace = tracer.trace
-    if not any(access.region or len(access.strays) for access in trace.accesses):
-        raise ValueError(f"draw_accesses(): {call.label()} ran no Triton kernel that touches memory")
+    if not any(trace.regions[access.region].size for access in trace.accesses):
+        raise ValueError(f"draw_accesses(): {call.label()} ran no Triton kernel that reaches a tensor")
     used = [trace.regions[number] for number in {access.region for access in trace.accesses}]
     elements = sum(region.size // region.views[0].itemsize for region in used)
     _require_small(elements, len(used), "kernels' tensors", room=4)

@@ -71,7 +71,7 @@ def _versions() -> Iterator[Finding]:
         yield Finding("ok", "triton", triton.__version__)
     else:
         remedy = "run `pip install triton`" if sys.platform == "linux" else "it exists for Linux only"
-        yield Finding("absent", "triton", f"{remedy}; the lessons skip the cells that need it")
+        yield Finding("absent", "triton", f"{remedy}; the lessons show recordings instead")
 
 
 def _back_ends() -> Iterator[Finding]:

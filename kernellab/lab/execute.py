@@ -3,12 +3,15 @@
 import argparse
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from jupyter_client.manager import KernelManager
 from nbclient import NotebookClient
 
 from kernellab.lab import recordings
@@ -19,17 +22,35 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 600
 
 
-def execute(notebook: Any, folder: Path, variables: Mapping[str, str] | None = None) -> Any:
-    """Run every cell in a fresh kernel, and keep only what reads well with no kernel behind it."""
-    NotebookClient(
+@contextmanager
+def started_kernel(folder: Path, variables: Mapping[str, str] | None = None) -> Iterator[KernelManager]:
+    """A Jupyter kernel that works in `folder`, with these added to its environment."""
+    with TemporaryDirectory() as private:
+        # Sockets in a folder of our own are closed to other users, where the system has them.
+        sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": str(Path(private, "k"))}
+        kernel = KernelManager(kernel_name="python3", client_factory=AsyncKernelClient, **sockets)
+        kernel.start_kernel(cwd=str(folder), env={**os.environ, **(variables or {})})
+        try:
+            yield kernel
+        finally:
+            kernel.shutdown_kernel()
+
+
+def execute(notebook: Any, kernel: KernelManager) -> Any:
+    """Run every cell, and keep only what reads well with no kernel behind it."""
+    client = NotebookClient(
         notebook,
-        kernel_name="python3",
+        kernel,
         timeout=_CELL_SECONDS,
         record_timing=False,
         store_widget_state=False,
         coalesce_streams=True,
-        resources={"metadata": {"path": str(folder)}},
-    ).execute(env={**os.environ, **(variables or {})})
+    )
+    try:
+        client.execute()
+    finally:
+        if client.kc:
+            client.kc.stop_channels()
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if _drop_widget(output)]
@@ -47,7 +68,8 @@ def refresh(path: Path) -> None:
     """Run a notebook in place. For one of the course, record what its cells show where Triton is absent."""
     notebook = nbformat.read(path, as_version=4)
     with TemporaryDirectory() as made:
-        execute(notebook, path.parent, {recordings.RECORD_INTO: made})
+        with started_kernel(path.parent, {recordings.RECORD_INTO: made}) as kernel:
+            execute(notebook, kernel)
         if path.resolve().parent == NOTEBOOKS and has_triton():
             shutil.rmtree(recordings.FOLDER / path.stem, ignore_errors=True)
             if any(Path(made).iterdir()):

@@ -60,7 +60,7 @@ def test_every_lesson_has_three_with_hints_and_one_without_triton():
         ("store", "out-of-bounds write", "past the end of out", "x: shape (1,)"),
         ("far", "out-of-bounds write", "far from every tensor", "x: shape (1,)"),
         ("no stride", "out-of-bounds read", "offset 1 is in a gap of x", "shape (5,), strides (2,)"),
-        ("floor", "unwritten output", "such as out[0]", "x: shape (1,)"),
+        ("floor", "unwritten output", "No program writes out[0]", "x: shape (1,)"),
         ("input", "changed input", "x[0] is an input", "x: shape (1,)"),
         ("overlap", "two writers", "program 0 and program 1 write out[15]", "x: shape (17,)"),
         ("aligned", "misaligned", "multiple of 16", "x: shape (1,), strides (1,), starting 1"),
@@ -69,7 +69,7 @@ def test_every_lesson_has_three_with_hints_and_one_without_triton():
         ("torch", "broken rule", "torch's contiguous", "shape (5,), strides (2,)"),
         ("grid", "bad grid", "65,535", "x: shape (0,)"),
         ("typo", "error", "lood", "x: shape (1,)"),
-        ("python", "does not compile", "the compiler does not", "x: shape"),
+        ("python", "does not compile", "the compiler does not", ""),
     ],
 )
 def test_a_mistake_in_a_kernel(mistake, kind, said, failing):
@@ -144,7 +144,7 @@ def unfinished(shapes, dim):
         ("copy-block", everyone_copies_all, "two writers", "out[0]"),
         ("copy-block", scribbles, "changed input", "x[0]"),
         ("copy-block", spins, "endless loop", "200,000 turns"),
-        ("copy-block", lambda program, out, x: None, "unwritten output", "1 of the 1 element of out"),
+        ("copy-block", lambda program, out, x: None, "unwritten output", "Unwritten: 1 of 1"),
         ("triu-row", reads_too_much, "broken rule", "read 2 elements and keep 1"),
         ("cat-runs", copies_twice, "broken rule", "4 copies where 2 will do"),
         ("count-copies", unfinished, "not solved yet", "Replace each ... in unfinished"),

@@ -2,54 +2,21 @@ import re
 from pathlib import Path
 
 import nbformat
-import pytest
 
 from kernellab import lab, studies
 from kernellab.lab.catalogue import SWEEPS
 from kernellab.lab.checker.catalogue import by_lesson
-from kernellab.lab.execute import WIDGET, execute, main
-from kernellab.resources import NOTEBOOKS
-
-PATHS = sorted(NOTEBOOKS.glob("*.ipynb"))
-each_notebook = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
-
-LOCAL_PATH = re.compile(r"(?<![\w.<:/])/(?:\w[\w.-]*/)+\w|\b[A-Za-z]:\\|site-packages")
-ANSWER = re.compile(r"<details>.*?</details>", re.DOTALL)
-# Importing a module that is None in sys.modules fails, and find_spec gives None for it.
-HIDE_TRITON = "import sys; sys.modules['triton'] = None"
-
-
-def read(path):
-    return nbformat.read(path, as_version=4)
-
-
-def cells(notebook, kind):
-    return [cell for cell in notebook.cells if cell.cell_type == kind]
-
-
-def outputs(notebook):
-    return [output for cell in cells(notebook, "code") for output in cell.outputs]
-
-
-def text_of(output):
-    data = output.get("data", {})
-    return output.get("text", "") + "".join(data[kind] for kind in data if kind.startswith("text/"))
-
-
-def with_answers(notebook):
-    """Each hidden answer's code becomes a cell, so that its own assertions run."""
-    answers = [answer for cell in cells(notebook, "markdown") for answer in ANSWER.findall(cell.source)]
-    for code in re.findall(r"```python\n(.*?)```", "\n".join(answers), re.DOTALL):
-        notebook.cells.append(nbformat.v4.new_code_cell(code))
-    return notebook
-
-
-def assert_clean(notebook):
-    for output in outputs(notebook):
-        assert output.output_type != "error" and output.get("name") != "stderr", output
-        assert text_of(output).strip(), output
-        assert WIDGET not in output.get("data", {})
-        assert not LOCAL_PATH.search(text_of(output)), text_of(output)
+from kernellab.lab.execute import main
+from tests.notebooks.notebooks import (
+    PATHS,
+    assert_clean,
+    cells,
+    each_notebook,
+    outputs,
+    read,
+    skipped,
+    text_of,
+)
 
 
 @each_notebook
@@ -60,10 +27,10 @@ def test_is_committed_executed_and_clean(path):
     code = cells(notebook, "code")
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert_clean(notebook)
-    assert not any("Skipped" in text_of(output) for output in outputs(notebook))
+    assert not skipped(notebook)
     for cell in code:
-        if "lab.explore" in cell.source:
-            assert ["image/png" in output.data for output in cell.outputs] == [True]
+        if re.search(r"^lab\.(explore|draw_accesses)\(", cell.source, re.MULTILINE):
+            assert "image/png" in cell.outputs[-1].data
 
 
 @each_notebook
@@ -94,24 +61,6 @@ def test_every_promised_name_and_sweep_is_used():
     for call in ("exercise", "check"):
         assert set(re.findall(rf'lab\.{call}\("([^"]+)"', code)) == exercises
     assert set(re.findall(r'lab\.(?:measure|explore)\("([^"]+)"', code)) == set(SWEEPS)
-
-
-@each_notebook
-def test_runs_with_its_answers(path, tmp_path):
-    notebook = execute(with_answers(read(path)), tmp_path)
-    assert_clean(notebook)
-    wrong = re.findall(r"(\w+)(?:: wrong|: failed)", "".join(map(text_of, outputs(notebook))))
-    assert set(wrong) <= {"forgetful", "mine"}
-
-
-@each_notebook
-def test_runs_without_triton(path, tmp_path):
-    notebook = with_answers(read(path))
-    guarded = sum("lab.has_triton()" in cell.source for cell in cells(notebook, "code"))
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(HIDE_TRITON))
-    assert_clean(execute(notebook, tmp_path))
-    skipped = [text for text in map(text_of, outputs(notebook)) if text.startswith("Skipped")]
-    assert [text.count("\n") for text in skipped] == [1] * guarded
 
 
 def test_the_command_saves_outputs_without_widgets(tmp_path):

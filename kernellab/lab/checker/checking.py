@@ -10,7 +10,6 @@ from kernellab import bench
 from kernellab.lab import sources
 from kernellab.lab.checker import trial
 from kernellab.lab.checker.exercise import Case, Exercise
-from kernellab.lab.checker.faults import Fault
 from kernellab.lab.checker.verdict import Verdict, failure
 from kernellab.lab.functions import name_of, source_of, with_helpers
 from kernellab.lab.text import counted, figure
@@ -26,7 +25,7 @@ def judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:
     if unfinished := _unfinished(function):
         return Verdict("not solved yet", f"Replace each ... in {unfinished}, and run the cell again.")
     cases = sorted(exercise.cases(), key=_size)
-    launches: dict[Any, tuple[Any, Case]] = {}
+    launches: dict[Any, Any] = {}
     for case in cases:
         if exercise.kind == "python":
             if fault := trial.try_python(exercise, function, case):
@@ -40,7 +39,7 @@ def judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:
                 return failure(fault._replace(message=fault.message + when), case, exercise, tracer.trace)
             if schedule is IN_ORDER:
                 schedules += _other_orders(tracer.trace)
-        launches |= {launch.kernel: (launch, case) for launch in tracer.launches}
+        launches |= {launch.kernel: launch for launch in tracer.launches}
     return _after_passing(
         exercise, function, list(launches.values()), f"Right on {counted(len(cases), 'input')}."
     )
@@ -53,14 +52,14 @@ def _other_orders(trace: Trace) -> list[Schedule]:
 
 
 def _after_passing(
-    exercise: Exercise, function: Callable[..., Any], launches: Sequence[tuple[Any, Case]], summary: str
+    exercise: Exercise, function: Callable[..., Any], launches: Sequence[Any], summary: str
 ) -> Verdict:
-    for launch, case in launches:
+    for launch in launches:
         try:
             launch.check_compiles()
         except Exception as error:
             message = f"The interpreter takes this kernel, but the compiler does not:\n{str(error)[-600:]}"
-            return failure(Fault("does not compile", message), case, exercise)
+            return Verdict("does not compile", message)
     if exercise.timed is None or sources.triton_device() != "cuda":
         return Verdict("passed", summary)
     case, least_bytes = exercise.timed("cuda")

@@ -27,8 +27,9 @@ def access_faults(trace: Trace, inputs: Collection[str]) -> Iterator[Fault]:
         verb = "read" if access.kind.endswith("read") else "write"
         outside = np.concatenate([access.strays, access.offsets[~owned[access.region][access.offsets]]])
         if len(outside):
-            message = f"{counted(len(outside), 'element')} that {who} {verb}s: {_where(region, outside)}."
-            yield Fault(f"out-of-bounds {verb}", f"No tensor holds {message}", access.line, access.program)
+            places = counted(len(outside), "place")
+            message = f"In {who}, a {verb} reaches {places} outside the tensors: {_where(region, outside)}."
+            yield Fault(f"out-of-bounds {verb}", message, access.line, access.program)
         elif verb == "write":
             for view in (view for view in region.views if view.name in inputs):
                 if len(hit := np.intersect1d(view.offsets(), access.offsets)):
@@ -46,8 +47,8 @@ def unwritten(trace: Trace, name: str) -> Fault | None:
     missed = np.setdiff1d(view.offsets(), np.concatenate([[], *written]))
     if not len(missed):
         return None
-    share = f"{len(missed):,} of the {counted(view.offsets().size, 'element')} of {name}"
-    return Fault("unwritten output", f"No program writes {share}, such as {_element(view, missed[0])}.")
+    share = f"Unwritten: {len(missed):,} of {view.offsets().size:,}."
+    return Fault("unwritten output", f"No program writes {_element(view, missed[0])}. {share}")
 
 
 def _races(trace: Trace) -> Iterator[Fault]:

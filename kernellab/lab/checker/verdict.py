@@ -69,7 +69,7 @@ def failure(fault: Fault, case: Case, exercise: Exercise, trace: Trace | None = 
     draw = None
     if fault.values:
         draw = partial(_draw_values, *fault.values, exercise.tolerance)
-    elif trace and _drawable(trace):
+    elif trace and fault.kind not in ("error", "endless loop") and _drawable(trace):
         program = trace.accesses[-1].program if fault.program is None else fault.program
         draw = partial(_draw_trace, trace, fault.kind.capitalize(), program)
     described = "\n".join(f"{name}: {_described(value)}" for name, value in case.items())

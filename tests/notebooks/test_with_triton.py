@@ -1,0 +1,17 @@
+import pytest
+
+from kernellab.lab.execute import started_kernel
+from tests.notebooks.notebooks import each_notebook, run, skipped
+
+pytestmark = pytest.mark.triton
+
+
+@pytest.fixture(scope="module")
+def kernel(startup, tmp_path_factory):
+    with started_kernel(tmp_path_factory.mktemp("course")) as kernel:
+        yield kernel
+
+
+@each_notebook
+def test_runs_with_its_answers(path, kernel):
+    assert not skipped(run(path, kernel))
