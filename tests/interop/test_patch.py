@@ -191,10 +191,17 @@ def test_compiled_code_is_left_to_the_compiler_and_compiled_once():
     compiled = torch.compile(tangle, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
     x = torch.rand(3, 3)
     for _ in range(2):
-        with kl.patch() as report:
+        with kl.patch():
             results = [compiled(x), compiled(x)]
     assert results == [tangle(x)] * 2
-    assert len(graphs) == 1 and "kernellab" not in graphs[0].code and "torch.compile" in repr(report)
+    assert len(graphs) == 1 and "kernellab" not in graphs[0].code
+
+
+@pytest.mark.parametrize("block", [kl.patch, kl.record])
+def test_an_empty_report_says_what_cannot_be_seen(block):
+    with block() as report:
+        kl.triu(torch.ones(2, 2))
+    assert "kl.* itself are not seen" in repr(report)
 
 
 def test_a_tracer_records_torchs_operators():

@@ -111,10 +111,11 @@ def test_the_file_loads_as_the_same_workloads_and_names_no_folder(tmp_path):
 
 def test_what_cannot_be_replayed_is_counted_and_a_failed_call_is_not(monkeypatch):
     monkeypatch.setattr(recording, "_MOST_LAYOUTS", 1)
+    jagged = torch.nested.nested_tensor([torch.ones(2, 2)], layout=torch.jagged)
     with kl.record() as calls:
         torch.cat([torch.eye(2).to_sparse()])
         torch.ones(2, 2, device="meta").triu()
-        torch.cat([torch.nested.nested_tensor([torch.ones(2, 2)], layout=torch.jagged)], 2)
+        torch.cat([jagged], 2)
         for size in (2, 3, 2):
             torch.ones(size, size).triu()
         with pytest.raises(RuntimeError):
