@@ -5,13 +5,19 @@ from kernellab.interop.recording import record
 from kernellab.ops import explain
 from kernellab.ops.attention.api import scaled_dot_product_attention, varlen_attention
 from kernellab.ops.cat.api import cat
+from kernellab.ops.scan.api import cummax, cummin, cumprod, cumsum, logcumsumexp
 from kernellab.ops.triangular.api import tril, tril_, triu, triu_
 from kernellab.runtime.backends import backend
 
 __all__ = [
     "backend",
     "cat",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "explain",
+    "logcumsumexp",
     "patch",
     "record",
     "scaled_dot_product_attention",

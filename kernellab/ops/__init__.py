@@ -6,10 +6,13 @@ from typing import Any
 from kernellab.ops.attention import ATTENTION
 from kernellab.ops.cat import CAT
 from kernellab.ops.operation import Operation
+from kernellab.ops.scan import SCANS
 from kernellab.ops.triangular import TRIANGULAR
 from kernellab.runtime.explanation import Explanation
 
-OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in (CAT, *TRIANGULAR, *ATTENTION)}
+OPERATIONS: dict[str, Operation] = {
+    operation.name: operation for operation in (CAT, *TRIANGULAR, *SCANS, *ATTENTION)
+}
 
 
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Explanation:

@@ -9,7 +9,7 @@ EVERY_HALF = np.arange(2**16, dtype=np.uint16)
 
 
 def test_widening_by_bits():
-    widened = numba.vectorize("f4(u2)")(halves._from_float16_by_bits)(EVERY_HALF)
+    widened = numba.vectorize("f4(u2)")(halves.from_float16_by_bits)(EVERY_HALF)
     np.testing.assert_array_equal(widened, EVERY_HALF.view(np.float16).astype(np.float32))
 
 
@@ -18,5 +18,5 @@ def test_rounding_by_bits():
     high = np.arange(2**20, dtype=np.uint32) << 12
     numbers = np.concatenate([high, high | 1, high | 0xFFF]).view(np.float32)
     with np.errstate(all="ignore"):
-        rounded = numba.vectorize("u2(f4)")(halves._to_float16_by_bits)(numbers)
+        rounded = numba.vectorize("u2(f4)")(halves.to_float16_by_bits)(numbers)
         np.testing.assert_array_equal(rounded.view(np.float16), numbers.astype(np.float16))

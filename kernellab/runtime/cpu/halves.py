@@ -29,7 +29,7 @@ def to_bfloat16(value: Any) -> Any:
     return np.uint16(rounded if value == value else 0x7FC0)
 
 
-def _from_float16_by_bits(bits: Any) -> Any:
+def from_float16_by_bits(bits: Any) -> Any:
     magnitude = np.int32(bits & 0x7FFF)
     normal = np.int32((magnitude << 13) + (2 * _EXPONENT_GAP if magnitude >= 0x7C00 else _EXPONENT_GAP))
     subnormal = reinterpret(np.float32(magnitude) * np.float32(2.0**-24), np.int32)
@@ -38,7 +38,7 @@ def _from_float16_by_bits(bits: Any) -> Any:
     )
 
 
-def _to_float16_by_bits(value: Any) -> Any:
+def to_float16_by_bits(value: Any) -> Any:
     bits = reinterpret(value, np.int32)
     magnitude = np.int32(bits & 0x7FFFFFFF)
     normal = min(
@@ -50,7 +50,7 @@ def _to_float16_by_bits(value: Any) -> Any:
     return np.uint16((0x7E00 if magnitude > _INFINITY else finite) | (bits >> 16) & 0x8000)
 
 
-def _converts_natively(context: Any) -> bool:
+def converts_natively(context: Any) -> bool:
     """Without such instructions LLVM would call a library function that Numba does not have."""
     triple, _, features = context.codegen().magic_tuple()
     return triple.startswith(("aarch64", "arm64")) or "+f16c" in features
@@ -59,8 +59,8 @@ def _converts_natively(context: Any) -> bool:
 @intrinsic
 def from_float16(typing: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if not _converts_natively(context):
-            return context.compile_internal(builder, _from_float16_by_bits, signature, arguments)
+        if not converts_natively(context):
+            return context.compile_internal(builder, from_float16_by_bits, signature, arguments)
         return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
 
     return types.float32(types.uint16), generate
@@ -69,8 +69,8 @@ def from_float16(typing: Any, bits: Any) -> Any:
 @intrinsic
 def to_float16(typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if not _converts_natively(context):
-            return context.compile_internal(builder, _to_float16_by_bits, signature, arguments)
+        if not converts_natively(context):
+            return context.compile_internal(builder, to_float16_by_bits, signature, arguments)
         return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), ir.IntType(16))
 
     return types.uint16(types.float32), generate

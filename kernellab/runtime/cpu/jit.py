@@ -11,6 +11,7 @@ from typing import Any
 import numba
 
 _PACKAGE = Path(__file__).resolve().parents[2]
+_SOURCES = ("runtime/cpu/*.py", "ops/*/cpu*.py", "ops/*/formulas.py")
 _OPTIONS = {"error_model": "numpy", "boundscheck": False}
 
 # A cfunc's code is freed with it, and plans hold only its address.
@@ -53,6 +54,6 @@ def _compile(function: Any, variant: str, decorator: Callable[[bool], Callable[[
 @functools.cache
 def _source_digest() -> str:
     digest = hashlib.sha256()
-    for path in sorted([*_PACKAGE.glob("runtime/cpu/*.py"), *_PACKAGE.glob("ops/*/cpu*.py")]):
+    for path in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]

@@ -22,6 +22,7 @@ _PROTOTYPES = {
     "cuGetErrorString": (c_int, POINTER(c_char_p)),
     "cuMemHostAlloc": (c_void_p, c_size_t, c_uint),
     "cuMemcpyHtoDAsync_v2": (c_void_p, c_void_p, c_size_t, c_void_p),
+    "cuMemsetD32Async": (c_void_p, c_uint, c_size_t, c_void_p),
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),
     "cuModuleLoadData": (c_void_p, c_char_p),
     "cuThreadExchangeStreamCaptureMode": (c_void_p,),

@@ -3,6 +3,7 @@
 Argument types are spelled out, so Triton never specialises on a value and a new shape compiles nothing.
 """
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,20 @@ class Variant:
     """How many turns of a loop its loads are started ahead, plus one."""
     registers: int | None = None
     """The most that a thread may use, so that more programs fit a multiprocessor at once."""
+
+
+class Constants:
+    """Several constants as one argument, which a kernel reads as attributes. They may be Triton functions."""
+
+    def __init__(self, **values: Any) -> None:
+        for name, value in values.items():
+            setattr(self, name, tl.constexpr(value) if isinstance(value, int) else value)
+        text = repr([(name, getattr(value, "cache_key", value)) for name, value in values.items()])
+        # Triton finds compiled code by this attribute, and names a helper's copies by the repr.
+        self.cache_key = hashlib.sha256(text.encode()).hexdigest()[:24]
+
+    def __repr__(self) -> str:
+        return self.cache_key
 
 
 def compile_for(variant: Variant, capability: int) -> Any:

@@ -1,0 +1,91 @@
+"""The CPU kernel of all scans: it finds each bundle of lines, and hands it to a compiled sweep."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from kernellab.ops.scan import plan_cpu as fields
+from kernellab.ops.scan.cpu_sweep import Job, Sweep, Variant
+from kernellab.ops.scan.plan_cpu import SLICES
+from kernellab.runtime.cpu.memory import call, memcpy, pointer, stack_bytes
+from kernellab.runtime.cpu.vectors import INT64
+
+_JOB_BYTES = 8 * len(Job._fields)
+_LARGEST_STATE = 4 * fields.FIELD_BYTES * fields.WIDEST_STRIP
+_BY_NAME: dict[str, Variant] = {}
+
+
+@intrinsic(prefer_literal=True)
+def _sweep(typing: Any, job: Any, name: Any) -> Any:
+    """The sweep with a constant name. Numba cannot cache a closure over anything richer."""
+    if not isinstance(name, types.StringLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        words = builder.inttoptr(arguments[0], INT64.as_pointer())
+        job = Job(*(builder.load(builder.gep(words, [INT64(at)])) for at in range(len(Job._fields))))
+        Sweep(context, builder, _BY_NAME[name.literal_value], job).emit()
+
+    return types.void(types.int64, name), generate
+
+
+def make_sweep(variant: Variant) -> Callable[[int], None]:
+    name = variant.name
+    _BY_NAME[name] = variant
+
+    def sweep(job: int) -> None:
+        _sweep(job, name)
+
+    return sweep
+
+
+def scan_bundles(table_address: int, addresses: int, target: int, start: int, stop: int) -> None:
+    """An item is a piece of a bundle, or while summing, a slice of one. See `cpu.bind` for `addresses`."""
+    table, given = pointer(table_address, np.int64), pointer(addresses, np.int64)
+    length, direction, size = table[fields.LENGTH], table[fields.DIRECTION], table[fields.STATE_BYTES]
+    pieces, summing = table[fields.PIECES], table[fields.SUMMING]
+    slices = (pieces - 1) * SLICES
+    job, own_state = stack_bytes(_JOB_BYTES), stack_bytes(_LARGEST_STATE)
+    for item in range(start, stop):
+        bundle, part = (item, 0) if pieces == 1 else divmod(item, slices if summing else pieces)
+        outer, strip = (bundle, 0) if table[fields.STRIPS] == 1 else divmod(bundle, table[fields.STRIPS])
+        left = strip * table[fields.STRIP]
+        first = part * table[fields.SLICE] * (1 if summing else SLICES)
+        rows = table[fields.SLICE] * (1 if summing else SLICES)
+        position = first if direction > 0 else length - 1 - first
+        source_at = position * table[fields.SOURCE_STEP] + left * table[fields.SOURCE_PITCH]
+        target_at = position * table[fields.TARGET_STEP] + left * table[fields.TARGET_PITCH]
+        for dim in range(table[fields.RANK]):
+            at = fields.DIMS + 3 * dim
+            outer, index = (0, outer) if dim == table[fields.RANK] - 1 else divmod(outer, table[at])
+            source_at += index * table[at + 1]
+            target_at += index * table[at + 2]
+        totals = given[3] + bundle * slices * size if pieces > 1 else 0
+        arguments = (  # In the order of `Job`.
+            given[0],
+            given[1],
+            given[2],
+            0 if summing else target,
+            source_at,
+            direction * table[fields.SOURCE_STEP],
+            table[fields.SOURCE_PITCH],
+            target_at,
+            direction * table[fields.TARGET_STEP],
+            table[fields.TARGET_PITCH],
+            position,
+            direction,
+            rows if summing or part < pieces - 1 else length - first,
+            min(table[fields.STRIP], table[fields.COLUMNS] - left),
+            own_state,
+            totals,
+            0 if summing else part * SLICES,
+            size,
+        )
+        for at, argument in enumerate(arguments):
+            pointer(job, np.int64)[at] = argument
+        call(table[fields.BODY], (job,))
+        if summing:
+            memcpy(totals + part * size, own_state, size)

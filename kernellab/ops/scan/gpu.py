@@ -1,0 +1,68 @@
+"""Runs a launch with the Triton kernel, on a GPU or in the interpreter."""
+
+import functools
+import itertools
+from typing import Any
+
+import torch
+import triton.language as tl
+
+from kernellab.ops.scan.gpu_kernels import scan_chunks
+from kernellab.ops.scan.gpu_rules import functions_of
+from kernellab.ops.scan.gpu_sides import Side
+from kernellab.ops.scan.plan_gpu import Kernel, Launch, field_dtypes, words_in
+from kernellab.runtime.gpu import launch as launcher
+from kernellab.runtime.gpu.scratch import zeroed_words
+from kernellab.runtime.gpu.variant import Constants, Kind, Variant, triton_dtype
+from kernellab.runtime.prepared import Run
+
+
+def bind(launch: Launch, device: torch.device) -> Run:
+    """A function of the addresses of both sources and the indices, and of the target's."""
+    start = launcher.bind(variant_of(launch.kernel), (launch.programs,), launch.arguments, device)
+    if not launch.scratch_words:
+        return lambda addresses, target: start(*addresses, target, 0)
+    new_scratch = zeroed_words(launch.scratch_words, device)
+
+    def run(addresses: Any, target: int) -> None:
+        scratch = new_scratch()
+        start(*addresses, target, scratch.data_ptr())
+
+    return run
+
+
+@functools.cache
+def variant_of(kernel: Kernel) -> Variant:
+    index, tile = f"i{kernel.bits}", kernel.tile
+    names = scan_chunks.arg_names
+    kinds: dict[str, Kind] = dict.fromkeys(names[: names.index("RULE")], index)
+    kinds.update(dict.fromkeys(names[: names.index("rows")], "i64"), line=(index,) * 3)
+    for name, room in zip(names[names.index("source_rows") :], kernel.rooms, strict=False):
+        kinds[name] = (index,) * (1 + 3 * room)
+    shape = {name: getattr(tile, name) for name in ("run", "groups", "rows", "columns", "fan")}
+    constants = {
+        "RULE": _rule(kernel),
+        "TILE": Constants(**shape, segmented=kernel.segmented, flipped=kernel.flipped),
+        "SOURCE": _side(kernel.source),
+        "TARGET": _side(kernel.target),
+    }
+    return Variant(scan_chunks, kinds, constants, tile.warps, stages=1, registers=tile.registers)
+
+
+def _rule(kernel: Kernel) -> Constants:
+    rule = kernel.rule
+    fields = field_dtypes(rule, kernel.target.dtype, kernel.bits, kernel.segmented)
+    return Constants(
+        **functions_of(rule, kernel.segmented),
+        dtypes=tuple(tl.int1 if dtype == torch.bool else triton_dtype(dtype) for dtype in fields),
+        identity=(*rule.identity_in(fields[0]), 0),
+        starts=tuple(itertools.accumulate((words_in((dtype,)) for dtype in fields), initial=0)),
+        words=words_in(fields),
+        sources=rule.sources,
+        indexed=rule.indexed,
+    )
+
+
+def _side(side: Side) -> Constants:
+    stored = {"dtype": triton_dtype(side.dtype.to_real()), "parts": 1 + side.dtype.is_complex}
+    return Constants(**{**side._asdict(), **stored}, is_bool=side.dtype == torch.bool)

@@ -1,0 +1,53 @@
+"""How the Triton kernel is told where a tensor's rows and columns lie. It needs no Triton."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from kernellab.runtime.division import reciprocal
+from kernellab.runtime.layout import Layout, merge_dims
+
+Axis = list[tuple[int, ...]]
+"""The merged dims, as size and stride, through which rows or columns are counted. The fastest is first."""
+
+
+class Side(NamedTuple):
+    """What is compiled into a kernel about its source or its target."""
+
+    dtype: torch.dtype
+    negated: bool
+    conjugated: bool
+    by_rows: bool
+    """Whether neighbouring threads take neighbouring rows, or else neighbouring columns."""
+    lanes: int
+    """Elements in one load or store."""
+
+
+def axis_of(dims: Sequence[tuple[int, ...]], side: int) -> Axis:
+    return merge_dims([(dim[0], dim[side]) for dim in dims]) or [(1, 0)]
+
+
+def steps_of(axis: Axis, room: int, bits: int) -> tuple[int, ...]:
+    """The first stride, then a reciprocal and a jump for each of `room` further dims.
+
+    An offset is `index * stride`, plus a jump for each time that the index has passed the end of a dim.
+    """
+    fields = [axis[0][1]]
+    period = 1
+    for (size, stride), (_, next_stride) in zip(axis, axis[1:], strict=False):
+        period *= size
+        jump = next_stride - size * stride
+        fields += (*reciprocal(period, bits), (jump + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
+    return (*fields, *[0] * (3 * (room + 1 - len(axis))))
+
+
+def takes_vectors(layout: Layout, fast: Axis, slow: Axis, lanes: int, ragged: bool) -> bool:
+    """Whether every `lanes` elements along `fast` are one aligned vector. A `ragged` last one is allowed."""
+    (size, stride), *rest = fast
+    counts = [other for _, other in (*rest, *slow)]
+    if rest or not ragged:
+        counts.append(size)
+    whole = stride == 1 and math.gcd(*counts) % lanes == 0
+    return whole and not layout.dtype.is_complex and layout.misalignment == 0

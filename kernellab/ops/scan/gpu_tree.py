@@ -1,0 +1,97 @@
+"""How the chunks of a stretch pass their totals on: up a fixed tree, so that no sum depends on timing.
+
+Write a chunk's number in base `FAN`. What precedes it is, for each digit d, the d elder siblings of its
+ancestor at that level. The last child of a node adds its siblings up, and publishes that node.
+
+No program waits for ever. Chunks are handed out by an atomic ticket, so the holders of all lower tickets have
+started, in whatever order the GPU starts programs. A program waits only for totals that those publish, and
+the lowest that has not finished waits for nobody.
+
+A word holds 32 bits of a state and the mark that they are there, so one relaxed store publishes both.
+"""
+
+import triton
+import triton.language as tl
+
+from kernellab.ops.scan.gpu_states import as_bits, choose, from_bits, identity, last, scan
+
+_PUBLISHED = tl.constexpr(1 << 32)
+
+
+@triton.jit
+def _publish(node: tl.tensor, total: tl.tuple, RULE: tl.constexpr) -> None:
+    columns: tl.constexpr = total[0].shape[2]
+    words = node + tl.arange(0, columns)[None, None, :]
+    for field in tl.static_range(len(total)):
+        bits = as_bits(total[field]).to(tl.int64)
+        for half in tl.static_range(RULE.starts[field + 1] - RULE.starts[field]):
+            word = (bits >> 32 * half) & (_PUBLISHED - 1) | _PUBLISHED
+            tl.atomic_xchg(words + (RULE.starts[field] + half) * columns, word, sem="relaxed")
+
+
+@triton.jit
+def _read(words: tl.tensor, wanted: tl.tensor, COLUMNS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """The words, and whether all of them are published."""
+    found = ()
+    marks = tl.full(words.shape, _PUBLISHED, tl.int64)
+    for word in tl.static_range(RULE.words):
+        found += (tl.load(words + word * COLUMNS, mask=wanted, other=_PUBLISHED, volatile=True),)
+        marks &= found[word]
+    return found, tl.min((marks >> 32).to(tl.int32))
+
+
+@triton.jit
+def _total_of(
+    first: tl.tensor, count: tl.tensor, COLUMNS: tl.constexpr, FAN: tl.constexpr, RULE: tl.constexpr
+) -> tl.tuple:
+    """Waits for `count` neighbouring nodes, and combines them."""
+    at = tl.arange(0, FAN * COLUMNS)
+    words = first + at // COLUMNS * (RULE.words * COLUMNS) + at % COLUMNS
+    found, complete = _read(words, at // COLUMNS < count, COLUMNS, RULE)
+    while complete == 0:
+        found, complete = _read(words, at // COLUMNS < count, COLUMNS, RULE)
+    state = ()
+    for field in tl.static_range(len(RULE.dtypes)):
+        bits = found[RULE.starts[field]].to(tl.int32)
+        if RULE.starts[field + 1] - RULE.starts[field] == 2:
+            bits = found[RULE.starts[field]] & (_PUBLISHED - 1) | found[RULE.starts[field] + 1] << 32
+        state += (tl.reshape(from_bits(bits, RULE.dtypes[field]), (1, FAN, COLUMNS)),)
+    state = choose(tl.arange(0, FAN)[None, :, None] < count, state, identity(FAN, COLUMNS, RULE))
+    return last(scan(state, 1, RULE), 1)
+
+
+@triton.jit
+def _unbound(state: tl.tuple) -> tl.tuple:
+    """The same values, in no layout of threads. Else Triton scans the whole tile in that of the tree's loads."""
+    columns: tl.constexpr = state[0].shape[2]
+    fresh = ()
+    for field in tl.static_range(len(state)):
+        if columns == 1:
+            fresh += (from_bits(tl.full((1, 1, 1), 0, tl.int32) + tl.sum(as_bits(state[field])), state[field].dtype),)
+        else:
+            fresh += (tl.reshape(state[field], (columns,))[None, None, :],)
+    return fresh
+
+
+@triton.jit
+def exchange(
+    tree: tl.tensor, chunk: tl.tensor, chunks: tl.tensor, total: tl.tuple, FAN: tl.constexpr, RULE: tl.constexpr
+) -> tl.tuple:
+    """Publishes a chunk's total, and gives the total of all the chunks before it."""
+    columns: tl.constexpr = total[0].shape[2]
+    size: tl.constexpr = RULE.words * columns
+    before, total = identity(1, columns, RULE), _unbound(total)
+    node, nodes = chunk, chunks
+    closes = chunk >= 0
+    while nodes > 1:
+        if closes:
+            _publish(tree + node * size, total, RULE)
+        elders = node % FAN
+        if elders > 0:
+            siblings = _total_of(tree + (node - elders) * size, elders, columns, FAN, RULE)
+            before = RULE.combine(siblings, before)
+            total = RULE.combine(siblings, total)
+        closes &= elders == FAN - 1
+        tree += nodes * size
+        node, nodes = node // FAN, (nodes + FAN - 1) // FAN
+    return _unbound(before)

@@ -1,0 +1,93 @@
+"""Every path of both back ends, with proof of which one ran."""
+
+import pytest
+import torch
+
+import kernellab as kl
+from kernellab.ops.scan import plan_gpu
+from tests.ops.scan.cases import CASES, NAMES, assert_right, check, numbers
+from tests.tensors import assert_same, forget_plans
+
+EACH_WAY = pytest.mark.parametrize("reverse", [False, True], ids=["forwards", "reverse"])
+CHAINED = ("odd long rows", "tall")
+
+
+@EACH_WAY
+@pytest.mark.parametrize("case", CASES)
+def test_path(backend, device, case, reverse):
+    case = CASES[case]
+    tensor = case.input("cumsum", torch.float32, device)
+    steps = [step.path for step in kl.explain(kl.cumsum, tensor, case.dim, reverse=reverse).launches]
+    assert steps[-1] == (case.cpu if backend == "cpu" else case.gpu)
+    assert backend == "cpu" or ("clear scratch" in steps) == case.chained
+    check("cumsum", tensor, case.dim, reverse=reverse)
+
+
+@EACH_WAY
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_every_rule_on_every_layout(backend, device, name, case, reverse):
+    if backend == "interpreter" and (name == "cummin" or reverse != (name == "cummax")):
+        pytest.skip("the interpreter is slow, and takes each rule one way")
+    check(name, CASES[case].input(name, torch.float32, device), CASES[case].dim, reverse=reverse)
+
+
+@pytest.mark.parametrize("case", CHAINED)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("cumsum", torch.bool),
+        ("cumsum", torch.bfloat16),
+        ("cumsum", torch.complex64),
+        ("cumprod", torch.int64),
+        ("cumprod", torch.complex128),
+        ("cummax", torch.float64),
+        ("cummin", torch.int8),
+        ("logcumsumexp", torch.complex64),
+    ],
+    ids=str,
+)
+def test_totals_of_every_width_are_passed_on(device, name, dtype, case):
+    check(name, CASES[case].input(name, dtype, device), CASES[case].dim)
+
+
+@EACH_WAY
+@pytest.mark.parametrize("case", CHAINED)
+@pytest.mark.parametrize("name", ["cumsum", "cummax"])
+def test_chunks_of_several_tiles(backend, device, monkeypatch, name, case, reverse):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_gpu, "tiles_in_chunk", lambda *arguments: 3)
+    tensor, dim = CASES[case].input(name, torch.float32, device), CASES[case].dim
+    assert backend == "cpu" or "; 3 of" in kl.explain(getattr(kl, name), tensor, dim).launches[-1].detail
+    check(name, tensor, dim, reverse=reverse)
+
+
+def test_a_tree_of_three_levels(backend, device):
+    tensor = numbers("cumsum", 17_000, 20, dtype=torch.int32, device=device)
+    explanation = kl.explain(kl.cumsum, tensor, 0, dtype=torch.int32)
+    assert backend == "cpu" or "3 levels" in explanation.launches[-1].detail
+    check("cumsum", tensor, 0, dtype=torch.int32)
+
+
+@EACH_WAY
+@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("shape", [(250_001,), (20_001, 13), (125_003, 2)], ids=str)
+@pytest.mark.parametrize("name", ["cumsum", "cummax", "logcumsumexp"])
+def test_threads_share_few_lines(name, shape, threads, reverse):
+    tensor, usual = numbers(name, *shape), torch.get_num_threads()
+    torch.set_num_threads(threads + 2 * (shape[-1] == 2))
+    try:
+        explanation = kl.explain(getattr(kl, name), tensor, 0)
+        result = getattr(kl, name)(tensor, 0, reverse=reverse)
+    finally:
+        torch.set_num_threads(usual)
+    assert explanation.launches[0].path == "totals"
+    assert_right(name, result, tensor, 0, reverse=reverse)
+
+
+@pytest.mark.parametrize("case", ["one long line", "tall"])
+def test_the_input_may_be_the_target(device, case):
+    tensor = CASES[case].input("cumsum", torch.float32, device)
+    expected = kl.cumsum(tensor, 0)
+    assert kl.cumsum(tensor, 0, out=tensor) is tensor
+    assert_same(tensor, expected)
