@@ -25,7 +25,9 @@ def bind(loop: Loop) -> Run:
 def _bind_for(loop: Loop, threads: int) -> Run:
     lines, schedule = loop.lines, loop.schedule(threads)
     source = lines.source
-    variant = Variant(lines.rule, source.dtype, lines.target.dtype, source.negated, source.conjugated, loop.across)
+    variant = Variant(
+        lines.rule, source.dtype, lines.target.dtype, source.negated, source.conjugated, loop.across
+    )
     table = loop.table(schedule)
     table[BODY] = _sweep(variant)
     kernel, items, array, int64 = _kernel(), schedule.bundles * schedule.pieces, np.array, np.dtype(np.int64)

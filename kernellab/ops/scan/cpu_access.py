@@ -44,7 +44,9 @@ class Access:
         """A lane that does not exist falls on the last that does."""
         builder = self._builder
         exists = builder.icmp_signed("<", INT64(lane), place.count)
-        return self._pointer(place, builder.select(exists, INT64(lane), builder.sub(place.count, INT64(1))), part)
+        return self._pointer(
+            place, builder.select(exists, INT64(lane), builder.sub(place.count, INT64(1))), part
+        )
 
     def _by_cases(self, place: Place, whole: Any, singly: Any) -> None:
         builder = self._builder
@@ -54,7 +56,10 @@ class Access:
         step = builder.select(full, place.step, INT64(0))
         with builder.if_else(builder.icmp_signed("==", step, INT64(1)), likely=True) as (forwards, others):
             with forwards:
-                whole(builder.bitcast(self._pointer(place, INT64(0), 0), self._vector.as_pointer()), range(LANES))
+                whole(
+                    builder.bitcast(self._pointer(place, INT64(0), 0), self._vector.as_pointer()),
+                    range(LANES),
+                )
             with others, builder.if_else(builder.icmp_signed("==", step, INT64(-1))) as (backwards, strided):
                 with backwards:
                     lowest = self._pointer(place, INT64(LANES - 1), 0)

@@ -89,7 +89,9 @@ class Sweep:
             self._save(self._slots(job.state, column), self._identity)
             with cgutils.for_range(builder, job.earlier) as earlier:
                 total = self._slots(self._moved(job.totals, earlier.index, job.state_bytes), column)
-                self._update(self._slots(job.state, column), lambda state: self._combine(state, self._read(total)))
+                self._update(
+                    self._slots(job.state, column), lambda state: self._combine(state, self._read(total))
+                )
         self._across() if self._variant.across else self._along()
 
     def _across(self) -> None:
@@ -124,9 +126,13 @@ class Sweep:
     def _scan_lanes(self, state: State) -> State:
         """In blocks of 2, 4 and 8 lanes, the upper half takes in the last lane of the lower half."""
         for half in (1 << level for level in range(LANES.bit_length() - 1)):
-            lower = [field.shuffled([lane & -2 * half | half - 1 for lane in range(LANES)]) for field in state]
+            lower = [
+                field.shuffled([lane & -2 * half | half - 1 for lane in range(LANES)]) for field in state
+            ]
             upper = [lane + LANES if lane & half else lane for lane in range(LANES)]
-            state = [old.shuffled(upper, new) for old, new in zip(state, self._combine(lower, state), strict=True)]
+            state = [
+                old.shuffled(upper, new) for old, new in zip(state, self._combine(lower, state), strict=True)
+            ]
         return state
 
     def _load(self, place: Place, position: Vector) -> State:
@@ -137,7 +143,7 @@ class Sweep:
                 parts.append(self._converted(source.load(place, 1), variant.negated != variant.conjugated))
             elif variant.target.is_complex:
                 parts.append(vectors.zeros_like(parts[-1]))
-        return self._lift(tuple(parts), position)  # type: ignore[no-any-return]
+        return self._lift(tuple(parts), position)
 
     def _converted(self, number: Vector, negated: bool) -> Vector:
         """To the result's dtype first, as torch does, and then to the accumulator's."""
@@ -165,7 +171,9 @@ class Sweep:
     def _slots(self, address: Any, column: Any) -> list[Any]:
         first = self._moved(address, column, INT64(len(self._identity) * plan_cpu.FIELD_BYTES))
         return [
-            self._builder.inttoptr(self._builder.add(first, INT64(at * _VECTOR_BYTES)), field.value.type.as_pointer())
+            self._builder.inttoptr(
+                self._builder.add(first, INT64(at * _VECTOR_BYTES)), field.value.type.as_pointer()
+            )
             for at, field in enumerate(self._identity)
         ]
 

@@ -38,7 +38,9 @@ def backward(scan: Scan, call: Call, saved: Tensors, gradient: torch.Tensor, dty
     slopes, weights = _linearised(scan, call, saved)
     slopes = _delayed(slopes, call.dim, not call.reverse, 0).conj()
     (pulled,) = scan(RECURRENCE, (slopes, gradient.to(slopes.dtype)), call.dim, None, not call.reverse)
-    return [_cast(pulled if weight is None else _weighted(weight.conj(), pulled), dtype) for weight in weights]
+    return [
+        _cast(pulled if weight is None else _weighted(weight.conj(), pulled), dtype) for weight in weights
+    ]
 
 
 def forward(scan: Scan, call: Call, saved: Tensors, tangents: Sequence[torch.Tensor | None]) -> torch.Tensor:
@@ -81,7 +83,9 @@ def _linearised(scan: Scan, call: Call, saved: Tensors) -> tuple[torch.Tensor, l
 def _positions(like: torch.Tensor, dim: int) -> Any:
     if like.dim() == 0:
         return 0
-    return torch.arange(like.shape[dim], device=like.device).view(-1, *[1] * (like.dim() - 1 - dim % like.dim()))
+    return torch.arange(like.shape[dim], device=like.device).view(
+        -1, *[1] * (like.dim() - 1 - dim % like.dim())
+    )
 
 
 def _delayed(tensor: torch.Tensor, dim: int, reverse: bool, first: float) -> torch.Tensor:

@@ -16,7 +16,7 @@ State = Any
 """A tuple of values."""
 
 xp: Any = None
-"""The language: `where`, `exp`, `log`, `sqrt`, `sin`, `cos`, `abs` and `zeros_like`."""
+"""The language: `where`, `exp2`, `log`, `sqrt`, `sin`, `cos`, `abs` and `zeros_like`."""
 
 
 def lift_as_is(parts: State, position: Value) -> State:
@@ -63,7 +63,7 @@ def keep_smaller(left: State, right: State) -> State:
 
 def _shrinkage(left: Value, right: Value) -> Value:
     """exp(smaller - larger), which is 1 for equal infinities."""
-    return xp.exp(xp.where(left == right, 0.0, -xp.abs(left - right)))
+    return xp.exp2(xp.where(left == right, 0.0, xp.abs(left - right) * -1.4426950408889634))
 
 
 def lift_exponential(parts: State, position: Value) -> State:

@@ -9,8 +9,9 @@ import triton.language as tl
 
 from kernellab.ops.scan.gpu_kernels import scan_chunks
 from kernellab.ops.scan.gpu_rules import functions_of
-from kernellab.ops.scan.gpu_sides import Side
-from kernellab.ops.scan.plan_gpu import Kernel, Launch, field_dtypes, words_in
+from kernellab.ops.scan.plan_gpu import Kernel, Launch
+from kernellab.ops.scan.plan_gpu_paths import field_dtypes, words_in
+from kernellab.ops.scan.plan_gpu_sides import Side
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.scratch import zeroed_words
 from kernellab.runtime.gpu.variant import Constants, Kind, Variant, triton_dtype
@@ -40,9 +41,10 @@ def variant_of(kernel: Kernel) -> Variant:
     for name, room in zip(names[names.index("source_rows") :], kernel.rooms, strict=False):
         kinds[name] = (index,) * (1 + 3 * room)
     shape = {name: getattr(tile, name) for name in ("run", "groups", "rows", "columns", "fan")}
+    fenced = kernel.segmented or kernel.source.by_rows or kernel.target.by_rows
     constants = {
         "RULE": _rule(kernel),
-        "TILE": Constants(**shape, segmented=kernel.segmented, flipped=kernel.flipped),
+        "TILE": Constants(**shape, segmented=kernel.segmented, flipped=kernel.flipped, fenced=fenced),
         "SOURCE": _side(kernel.source),
         "TARGET": _side(kernel.target),
     }
@@ -56,7 +58,7 @@ def _rule(kernel: Kernel) -> Constants:
         **functions_of(rule, kernel.segmented),
         dtypes=tuple(tl.int1 if dtype == torch.bool else triton_dtype(dtype) for dtype in fields),
         identity=(*rule.identity_in(fields[0]), 0),
-        starts=tuple(itertools.accumulate((words_in((dtype,)) for dtype in fields), initial=0)),
+        starts=tuple(itertools.accumulate((words_in([dtype]) for dtype in fields), initial=0)),
         words=words_in(fields),
         sources=rule.sources,
         indexed=rule.indexed,

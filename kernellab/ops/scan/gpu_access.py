@@ -1,19 +1,20 @@
-"""Loading and storing a tile, whose shape is (run, groups, columns): row `group * run + r` is at `[r, group]`.
+"""Loading and storing a tile of shape (run, groups, columns). Row `group * run + r` is at `[r, group]`.
 
-Memory is addressed through a flat range in its own order, so that Triton gives neighbouring elements to
-neighbouring threads. A `place` is (first row, direction, first row of the stretch, end of the stretch, first
-column, columns).
+Memory is addressed through a flat range, so that Triton gives neighbouring elements to neighbouring threads.
+Where columns are many, that already leaves each thread with a run. Otherwise the tile changes hands through
+shared memory. A `place` is (first row, direction, start and stop of the stretch, first column, columns).
 """
 
 import triton
 import triton.language as tl
 
+from kernellab.ops.scan.gpu_states import fence
 from kernellab.runtime.gpu.division import divide
 
 
 @triton.jit
 def _offset(index: tl.tensor, steps: tl.tuple) -> tl.tensor:
-    """See `gpu_sides.steps_of`."""
+    """See `plan_gpu_sides.steps_of`."""
     offset = index * steps[0]
     for dim in tl.static_range(len(steps) // 3):
         offset += divide(index, steps[3 * dim + 1], steps[3 * dim + 2]) * steps[3 * dim + 3]
@@ -22,13 +23,20 @@ def _offset(index: tl.tensor, steps: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def _reach(
-    base: tl.tensor, place: tl.tuple, steps: tl.tuple, WHOLE: tl.constexpr, SIDE: tl.constexpr, TILE: tl.constexpr
+    base: tl.tensor,
+    place: tl.tuple,
+    steps: tl.tuple,
+    WHOLE: tl.constexpr,
+    SIDE: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> tl.tuple:
     """Each element's pointer, and whether it exists. `WHOLE` promises that no vector exists only in part."""
     first, direction, start, stop, left, columns = place
     at = tl.arange(0, TILE.rows * TILE.columns)
     if SIDE.by_rows:
         down, across = at % TILE.rows, at // TILE.rows
+    elif TILE.segmented:
+        down, across = at // TILE.columns, at % TILE.columns
     else:
         down = at // TILE.columns % TILE.groups * TILE.run + at // (TILE.columns * TILE.groups)
         across = at % TILE.columns
@@ -67,17 +75,24 @@ def _flip_vectors(flat: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl
 
 @triton.jit
 def _as_tile(flat: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    flat = _flip_vectors(flat, SIDE, TILE)
     if SIDE.by_rows:
-        flat = _flip_vectors(flat, SIDE, TILE)
-        return tl.permute(tl.reshape(flat, (TILE.columns, TILE.groups, TILE.run)), (2, 1, 0))
-    else:  # noqa: RET505  (Triton compiles whatever follows a return)
-        return tl.reshape(flat, (TILE.run, TILE.groups, TILE.columns))
+        tile = tl.permute(tl.reshape(flat, (TILE.columns, TILE.groups, TILE.run)), (2, 1, 0))
+    elif TILE.segmented:
+        tile = tl.permute(tl.reshape(flat, (TILE.groups, TILE.run, TILE.columns)), (1, 0, 2))
+    else:
+        tile = tl.reshape(flat, (TILE.run, TILE.groups, TILE.columns))
+    return fence(tile) if TILE.fenced else tile
 
 
 @triton.jit
 def _as_flat(tile: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    if TILE.fenced:
+        tile = fence(tile)
     if SIDE.by_rows:
         tile = tl.permute(tile, (2, 1, 0))
+    elif TILE.segmented:
+        tile = tl.permute(tile, (1, 0, 2))
     return _flip_vectors(tl.reshape(tile, (TILE.rows * TILE.columns,)), SIDE, TILE)
 
 
@@ -98,7 +113,12 @@ def _converted(number: tl.tensor, TARGET: tl.constexpr, RULE: tl.constexpr) -> t
 
 @triton.jit
 def _load_part(
-    base: tl.tensor, place: tl.tuple, steps: tl.tuple, WHOLE: tl.constexpr, SIDE: tl.constexpr, TILE: tl.constexpr
+    base: tl.tensor,
+    place: tl.tuple,
+    steps: tl.tuple,
+    WHOLE: tl.constexpr,
+    SIDE: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> tl.tensor:
     pointers, inside = _reach(base, place, steps, WHOLE, SIDE, TILE)
     return tl.load(pointers, mask=inside)

@@ -13,7 +13,9 @@ _TICKET_WORDS = tl.constexpr(plan_gpu.TICKET_WORDS)
 
 
 @triton.jit
-def _lift(parts: tl.tuple, place: tl.tuple, line: tl.tuple, TILE: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+def _lift(
+    parts: tl.tuple, place: tl.tuple, line: tl.tuple, TILE: tl.constexpr, RULE: tl.constexpr
+) -> tl.tuple:
     """The states of single elements."""
     first, direction, start = place[0], place[1], place[2]
     length, magic, shift = line
@@ -65,7 +67,9 @@ def scan_chunks(
     block, chunk, strip = ticket % blocks, ticket // blocks % chunks, ticket // blocks // chunks
     start = strip * stretch
     stop = start + tl.minimum(stretch, rows - start)
-    origin = tl.where(direction < 0, (stop - 1) | (max(SOURCE.lanes, TARGET.lanes) - 1 if TILE.flipped else 0), start)
+    origin = tl.where(
+        direction < 0, (stop - 1) | (max(SOURCE.lanes, TARGET.lanes) - 1 if TILE.flipped else 0), start
+    )
     count = tl.minimum(tiles, tl.cdiv(stop - start, TILE.rows) - chunk * tiles)
     tree = words + _TICKET_WORDS + (strip * blocks + block).to(tl.int64) * nodes * (RULE.words * TILE.columns)
 
@@ -76,15 +80,12 @@ def scan_chunks(
         parts = load(source, place, (source_rows, source_columns), SOURCE, TARGET, TILE, RULE)
         if RULE.sources == 2:
             parts += load(second_source, place, (source_rows, source_columns), SOURCE, TARGET, TILE, RULE)
-        states = scan(_lift(parts, place, line, TILE, RULE), 0 if TILE.run > 1 else 1, RULE)
-        if TILE.run > 1:
-            earlier, total = scan_groups(last(states, 0), RULE)
-        else:
-            total = last(states, 1)
+        runs = scan(_lift(parts, place, line, TILE, RULE), 0, RULE)
+        earlier, total = scan_groups(last(runs, 0), RULE)
         if (step == 0) & (chunks > 1):
             carry = exchange(tree, chunk, chunks, RULE.combine(total, carry), TILE.fan, RULE)
         if step >= 0:
-            results = RULE.finish(RULE.combine(RULE.combine(carry, earlier) if TILE.run > 1 else carry, states))
+            results = RULE.finish(RULE.combine(RULE.combine(carry, earlier), runs))
             steps = (target_rows, target_columns)
             if RULE.indexed:
                 store(indices.to(tl.pointer_type(tl.int64)), (results[1],), place, steps, TARGET, TILE)

@@ -1,6 +1,7 @@
 """A rule as Triton functions. Triton has no closures, so a function gets its rule through its globals."""
 
 import functools
+import linecache
 import types
 from typing import Any
 
@@ -36,32 +37,16 @@ def _combine_pairs(left: tl.tuple, right: tl.tuple) -> tl.tuple:
     return combine(whole, fields(right, 0, size)) + combine(whole, fields(right, size, 2 * size))
 
 
-# `tl.associative_scan` passes the fields of two states one by one, and Triton has no *arguments.
-def _combine_1(a, b):  # type: ignore[no-untyped-def]
-    return combine((a,), (b,))[0]
-
-
-def _combine_2(a0, a1, b0, b1):  # type: ignore[no-untyped-def]
-    return combine((a0, a1), (b0, b1))
-
-
-def _combine_3(a0, a1, a2, b0, b1, b2):  # type: ignore[no-untyped-def]
-    return combine((a0, a1, a2), (b0, b1, b2))
-
-
-def _combine_4(a0, a1, a2, a3, b0, b1, b2, b3):  # type: ignore[no-untyped-def]
-    return combine((a0, a1, a2, a3), (b0, b1, b2, b3))
-
-
-def _combine_5(a0, a1, a2, a3, a4, b0, b1, b2, b3, b4):  # type: ignore[no-untyped-def]
-    return combine((a0, a1, a2, a3, a4), (b0, b1, b2, b3, b4))
-
-
-def _combine_8(a0, a1, a2, a3, a4, a5, a6, a7, b0, b1, b2, b3, b4, b5, b6, b7):  # type: ignore[no-untyped-def]
-    return combine((a0, a1, a2, a3, a4, a5, a6, a7), (b0, b1, b2, b3, b4, b5, b6, b7))
-
-
-_BY_FIELDS = {1: _combine_1, 2: _combine_2, 3: _combine_3, 4: _combine_4, 5: _combine_5, 8: _combine_8}
+def _field_by_field(size: int) -> Any:
+    """`tl.associative_scan` passes the fields of two states one by one, and Triton has no *arguments."""
+    left, right = ("".join(f"{side}{field}, " for field in range(size)) for side in "ab")
+    name = f"_combine_{size}"
+    source = f"def {name}({left}{right}):\n    return combine(({left}), ({right})){'[0]' * (size == 1)}\n"
+    # Triton reads a function's source.
+    linecache.cache[f"<{name}>"] = (len(source), None, source.splitlines(keepends=True), f"<{name}>")
+    scope: dict[str, Any] = {}
+    exec(compile(source, f"<{name}>", "exec"), scope)
+    return scope[name]
 
 
 def _jit_with(function: Any, **names: Any) -> Any:
@@ -71,13 +56,12 @@ def _jit_with(function: Any, **names: Any) -> Any:
 
 @functools.cache
 def functions_of(rule: Rule, segmented: bool) -> dict[str, Any]:
-    """`lift`, `combine` and `finish`, and what `tl.associative_scan` needs for states and for pairs of them."""
+    """`lift`, `combine` and `finish`, and what `tl.associative_scan` needs for states and for pairs."""
     functions = {name: _FORMULAS[getattr(rule, name).__name__] for name in ("lift", "combine", "finish")}
-    size = len(rule.identity) + segmented
     if segmented:
         functions["combine"] = _jit_with(_combine_segments, combine=functions["combine"])
         functions["finish"] = _jit_with(_finish_segment, finish=functions["finish"])
-    else:
-        pairs = _jit_with(_combine_pairs, combine=functions["combine"])
-        functions["combine_pairs"] = _jit_with(_BY_FIELDS[2 * size], combine=pairs)
-    return {**functions, "combine_fields": _jit_with(_BY_FIELDS[size], combine=functions["combine"])}
+    size, pairs = len(rule.identity) + segmented, _jit_with(_combine_pairs, combine=functions["combine"])
+    functions["combine_fields"] = _jit_with(_field_by_field(size), combine=functions["combine"])
+    functions["combine_pairs"] = _jit_with(_field_by_field(2 * size), combine=pairs)
+    return functions

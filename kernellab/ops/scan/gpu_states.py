@@ -22,11 +22,9 @@ def choose(condition: tl.tensor, state: tl.tuple, otherwise: tl.tuple) -> tl.tup
 
 @triton.jit
 def scan(state: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    if state[0].shape[AXIS] == 1:
-        return state
-    elif len(state) == 1:  # noqa: RET505  (Triton compiles whatever follows a return)
+    if len(state) == 1:
         return (tl.associative_scan(state[0], AXIS, RULE.combine_fields),)
-    else:
+    else:  # noqa: RET505  (Triton compiles whatever follows a return)
         return tl.associative_scan(state, AXIS, RULE.combine_fields)
 
 
@@ -47,14 +45,25 @@ def from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def fence(value: tl.tensor) -> tl.tensor:
+    """The same values, but Triton carries no layout of threads across a new dim and its reduction.
+
+    Left alone, it would scan in the layout of a load or a store, and at times once in each. Between fences it
+    takes its default, in which a thread has a whole run.
+    """
+    return from_bits(tl.sum(as_bits(value)[:, :, :, None], 3), value.dtype)
+
+
+@triton.jit
 def last(state: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
     """Triton cannot index, so this sums bits of which all but the last are cleared."""
     size: tl.constexpr = state[0].shape[AXIS]
     at = tl.arange(0, size)[:, None, None] if AXIS == 0 else tl.arange(0, size)[None, :, None]
     picked = ()
     for field in tl.static_range(len(state)):
-        bits = tl.sum(tl.where(at == size - 1, as_bits(state[field]), 0), AXIS, keep_dims=True)
-        picked += (from_bits(bits, state[field].dtype),)
+        bits = tl.sum(tl.where(at == size - 1, as_bits(state[field]), 0), AXIS)
+        # For axis 1 the dim comes back in another place, which does for a total what `fence` does for a tile.
+        picked += (from_bits(bits[None, :, :], state[field].dtype),)
     return picked
 
 

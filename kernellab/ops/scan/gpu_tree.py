@@ -61,26 +61,18 @@ def _total_of(
 
 
 @triton.jit
-def _unbound(state: tl.tuple) -> tl.tuple:
-    """The same values, in no layout of threads. Else Triton scans the whole tile in that of the tree's loads."""
-    columns: tl.constexpr = state[0].shape[2]
-    fresh = ()
-    for field in tl.static_range(len(state)):
-        if columns == 1:
-            fresh += (from_bits(tl.full((1, 1, 1), 0, tl.int32) + tl.sum(as_bits(state[field])), state[field].dtype),)
-        else:
-            fresh += (tl.reshape(state[field], (columns,))[None, None, :],)
-    return fresh
-
-
-@triton.jit
 def exchange(
-    tree: tl.tensor, chunk: tl.tensor, chunks: tl.tensor, total: tl.tuple, FAN: tl.constexpr, RULE: tl.constexpr
+    tree: tl.tensor,
+    chunk: tl.tensor,
+    chunks: tl.tensor,
+    total: tl.tuple,
+    FAN: tl.constexpr,
+    RULE: tl.constexpr,
 ) -> tl.tuple:
     """Publishes a chunk's total, and gives the total of all the chunks before it."""
     columns: tl.constexpr = total[0].shape[2]
     size: tl.constexpr = RULE.words * columns
-    before, total = identity(1, columns, RULE), _unbound(total)
+    before = identity(1, columns, RULE)
     node, nodes = chunk, chunks
     closes = chunk >= 0
     while nodes > 1:
@@ -94,4 +86,4 @@ def exchange(
         closes &= elders == FAN - 1
         tree += nodes * size
         node, nodes = node // FAN, (nodes + FAN - 1) // FAN
-    return _unbound(before)
+    return before

@@ -46,7 +46,12 @@ def dtype_for(
 
 
 def check_out(
-    operation: str, input: torch.Tensor, dim: int, dtype: torch.dtype, reverse: bool, outs: Sequence[torch.Tensor]
+    operation: str,
+    input: torch.Tensor,
+    dim: int,
+    dtype: torch.dtype,
+    reverse: bool,
+    outs: Sequence[torch.Tensor],
 ) -> Checked:
     fresh, address = prepare(operation, input, dim, dtype, reverse)
     source, targets, staged = Layout.of(input), [], False
@@ -63,11 +68,18 @@ def check_out(
         places = [outs[0].data_ptr()], [Layout.of(outs[0]).span]
         staged |= out_rules.shares_memory(operation, outs[1], indices, outs[:1], *places)
         staged |= values.strides != indices.strides or indices.misalignment != 0
-    return Checked(fresh if staged else prepare(operation, input, dim, targets[0], reverse)[0], targets, staged)
+    return Checked(
+        fresh if staged else prepare(operation, input, dim, targets[0], reverse)[0], targets, staged
+    )
 
 
 def scan_out(
-    operation: str, input: torch.Tensor, dim: int, dtype: torch.dtype, reverse: bool, outs: Sequence[torch.Tensor]
+    operation: str,
+    input: torch.Tensor,
+    dim: int,
+    dtype: torch.dtype,
+    reverse: bool,
+    outs: Sequence[torch.Tensor],
 ) -> None:
     prepared, targets, staged = check_out(operation, input, dim, dtype, reverse, outs)
     out_rules.check_no_gradient(operation, (input, *outs))

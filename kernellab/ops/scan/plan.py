@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from kernellab.ops.scan import plan_cpu, plan_gpu
+from kernellab.ops.scan import plan_cpu, plan_gpu, plan_gpu_paths
 from kernellab.ops.scan.lines import Lines, lines_of
 from kernellab.ops.scan.rules import Rule, result_dtype, rule_for
 from kernellab.runtime.arguments import wrap_dim
@@ -38,7 +38,7 @@ class Plan:
             return Explanation(operation, self.backend, result, (), (), notes)
         refused = tuple(
             Refusal(path.name, path.refusal(route.lines) or "an earlier path serves this input")
-            for path in (plan_cpu.PATHS if self.backend == "cpu" else plan_gpu.PATHS)
+            for path in (plan_cpu.PATHS if self.backend == "cpu" else plan_gpu_paths.PATHS)
             if path is not route.path
         )
         return Explanation(operation, self.backend, result, route.work.steps(route.path), refused, notes)
@@ -59,5 +59,5 @@ def plan_scan(operation: str, source: Layout, target: Layout, dim: int, reverse:
     if backend == "cpu":
         path = next(path for path in plan_cpu.PATHS if path.admits(lines))
         return Plan(backend, target, rule, Route(path, lines, plan_cpu.plan_loop(path, lines)))
-    path = next(path for path in plan_gpu.PATHS if path.admits(lines))
+    path = next(path for path in plan_gpu_paths.PATHS if path.admits(lines))
     return Plan(backend, target, rule, Route(path, lines, plan_gpu.plan_launch(path, lines)))

@@ -9,11 +9,15 @@ from kernellab.ops.scan.rules import EXTREMES, result_dtype
 from kernellab.runtime.layout import stored_elements
 
 
-def _dtype_of(operation: str, input: torch.Tensor, dtype: Any = None, out: Any = None, **_: Any) -> torch.dtype:
+def _dtype_of(
+    operation: str, input: torch.Tensor, dtype: Any = None, out: Any = None, **_: Any
+) -> torch.dtype:
     return result_dtype(operation, input.dtype, out.dtype if isinstance(out, torch.Tensor) else dtype)
 
 
-def scan_reference(operation: str, /, input: torch.Tensor, dim: int, *, reverse: bool = False, **keywords: Any) -> Any:
+def scan_reference(
+    operation: str, /, input: torch.Tensor, dim: int, *, reverse: bool = False, **keywords: Any
+) -> Any:
     """Torch's own scan, in the widest type of the result's kind. Reversed, it runs between two flips."""
     dtype = _dtype_of(operation, input, **keywords)
     wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else torch.int64

@@ -127,8 +127,6 @@ def cos(vector: Vector) -> Vector:
 _MANTISSA, _BIAS = 52, 1023
 # Added to a double, it rounds that to a whole number, which its low bits then hold.
 _ROUNDER = 1.5 * 2**_MANTISSA
-_LOG_2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
-_LOG_2_LOW = 1.9082149292705877e-10
 _HALF_ROOT_BITS = 0x3FE6A09E667F3BCD
 
 
@@ -141,14 +139,13 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return terms[0]
 
 
-def exp(x: Vector) -> Vector:
+def exp2(x: Vector) -> Vector:
     """For doubles that are not positive. The C library's works on one lane at a time."""
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    power = rounded - _ROUNDER
-    rest = x - power * _LOG_2_HIGH - power * _LOG_2_LOW
-    series = _polynomial(rest, [1 / math.factorial(order) for order in range(14)])
+    rounded = x + _ROUNDER
+    rest = x - (rounded - _ROUNDER)
+    series = _polynomial(rest, [math.log(2) ** order / math.factorial(order) for order in range(14)])
     scale = ((rounded.cast("bitcast", INT64) + _BIAS) << _MANTISSA).cast("bitcast", DOUBLE)
-    return where(x < -708.0, 0.0, series * scale)
+    return where(x < 1.0 - _BIAS, 0.0, series * scale)
 
 
 def log(x: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Two places where Triton's interpreter is slower than it need be, or rounds unlike a GPU."""
+"""Places where Triton's interpreter is slower than it need be, or rounds unlike a GPU."""
 
 import ast
 from typing import Any
@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
 _scan_singly = interpreter.ScanOps.generic_scan
+_reduce_singly = interpreter.ReduceOps.generic_reduce
 _convert_float = interpreter._convert_float
 
 
 def patch_numerics(patches: Any) -> None:
     patches.set_attr(interpreter.ScanOps, "generic_scan", _scan_by_doubling)
+    patches.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_xor_at_once)
+    # It works out whether integers overflow, in a third of the time, for an assertion that is switched off.
+    patches.set_attr(TritonSemantic, "binary_op_sanitize_overflow_impl", lambda *arguments: None)
     patches.set_attr(interpreter, "_convert_float", _convert_to_nearest)
 
 
@@ -40,6 +45,14 @@ def _scan_by_doubling(scan: Any, tensors: Any) -> list[Any]:
 def _branches(function: Any) -> bool:
     """Whether it may decide by the value of a scalar. The interpreter takes any larger tensor for true."""
     return any(isinstance(node, ast.If | ast.IfExp | ast.While) for node in ast.walk(function.parse()))
+
+
+def _reduce_xor_at_once(reduction: Any, tensors: Any) -> Any:
+    """`tl.flip` is made of these."""
+    if reduction.combine_fn is not tl.standard._xor_combine:
+        return _reduce_singly(reduction, tensors)
+    reduced = np.bitwise_xor.reduce(tensors[0].handle.data, reduction.axis, keepdims=reduction.keep_dims)
+    return [reduction.to_tensor(reduced, tensors[0].dtype)]
 
 
 def _convert_to_nearest(values: Any, source: Any, target: Any, rounding: Any) -> Any:

@@ -48,7 +48,7 @@ CASES = {
 
 
 def numbers(name, *shape, dtype=torch.float32, device="cpu"):
-    """Values that keep a scan finite and changing: factors near 1, odd whole numbers, and repeated extremes."""
+    """Values that keep a scan finite and changing: odd factors or ones near 1, and repeated extremes."""
     if not (dtype.is_floating_point or dtype.is_complex):
         whole = values(*shape, dtype=dtype, device=device)
         return whole | 1 if name == "cumprod" and dtype != torch.bool else whole

@@ -62,6 +62,17 @@ def test_chunks_of_several_tiles(backend, device, monkeypatch, name, case, rever
     check(name, tensor, dim, reverse=reverse)
 
 
+@pytest.mark.parametrize(
+    "case", ["odd long rows", "sliced rows", "batches of few columns", "transposed result"]
+)
+def test_sixty_four_bit_indices(backend, device, monkeypatch, case):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_gpu, "_OVERRUN", 2**31)
+    tensor, dim = CASES[case].input("cummax", torch.float32, device), CASES[case].dim
+    assert backend == "cpu" or "64-bit" in kl.explain(kl.cummax, tensor, dim).launches[-1].detail
+    check("cummax", tensor, dim, reverse=True)
+
+
 def test_a_tree_of_three_levels(backend, device):
     tensor = numbers("cumsum", 17_000, 20, dtype=torch.int32, device=device)
     explanation = kl.explain(kl.cumsum, tensor, 0, dtype=torch.int32)

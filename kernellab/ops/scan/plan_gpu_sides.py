@@ -1,5 +1,6 @@
 """How the Triton kernel is told where a tensor's rows and columns lie. It needs no Triton."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,18 +37,18 @@ def steps_of(axis: Axis, room: int, bits: int) -> tuple[int, ...]:
     """
     fields = [axis[0][1]]
     period = 1
-    for (size, stride), (_, next_stride) in zip(axis, axis[1:], strict=False):
+    for (size, stride), (_, next_stride) in itertools.pairwise(axis):
         period *= size
         jump = next_stride - size * stride
         fields += (*reciprocal(period, bits), (jump + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
     return (*fields, *[0] * (3 * (room + 1 - len(axis))))
 
 
-def takes_vectors(layout: Layout, fast: Axis, slow: Axis, lanes: int, ragged: bool) -> bool:
-    """Whether every `lanes` elements along `fast` are one aligned vector. A `ragged` last one is allowed."""
-    (size, stride), *rest = fast
-    counts = [other for _, other in (*rest, *slow)]
-    if rest or not ragged:
-        counts.append(size)
-    whole = stride == 1 and math.gcd(*counts) % lanes == 0
-    return whole and not layout.dtype.is_complex and layout.misalignment == 0
+def takes_vectors(layout: Layout, rows: Axis, columns: Axis, lanes: int, by_rows: bool) -> bool:
+    """Whether every `lanes` rows, or columns, are one aligned vector. The last of the rows may be partial."""
+    if layout.dtype.is_complex or layout.misalignment:
+        return False
+    if by_rows:
+        return len(rows) == 1 and rows[0][1] == 1
+    (size, stride), *rest = columns
+    return stride == 1 and math.gcd(size, *(other for _, other in (*rest, *rows))) % lanes == 0

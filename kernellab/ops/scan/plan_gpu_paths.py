@@ -1,0 +1,136 @@
+"""Which way the Triton kernel's tile lies over a scan, and how large it is."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from kernellab.ops.scan.lines import Dim, Lines
+from kernellab.ops.scan.rules import Rule
+from kernellab.runtime.guards import Guard, Path
+from kernellab.runtime.layout import ALIGNMENT
+
+_MOST_NARROW = 8
+_LEAST_TO_TURN = 32
+_MANY_COLUMNS = 1 << 17
+
+_SIDE_BY_SIDE = Guard[Lines](
+    "lines side by side",
+    lambda lines: lines.width > 1,
+    lambda lines: "the result is contiguous along the scan",
+)
+_WIDE = Guard[Lines](
+    "many lines side by side",
+    lambda lines: lines.width > _MOST_NARROW,
+    lambda lines: f"the result has {lines.width} side by side, and this path needs {_MOST_NARROW + 1}",
+)
+_LONG = Guard[Lines](
+    "long lines",
+    lambda lines: lines.length >= _LEAST_TO_TURN,
+    lambda lines: f"a line has {lines.length} elements, and this path needs {_LEAST_TO_TURN}",
+)
+_CROSSED = Guard[Lines](
+    "transposed input",
+    lambda lines: (
+        lines.width > _MOST_NARROW
+        if lines.source_fastest is lines.along
+        else lines.width == 1 and lines.source_fastest.size > _MOST_NARROW and lines.source_fastest.source > 0
+    ),
+    lambda lines: "the input does not run across the result, or too few lines do",
+)
+
+TURNED = Path("turned tiles", (_CROSSED, _LONG))
+COLUMNS = Path("columns", (_WIDE,))
+FEW_COLUMNS = Path("few columns", (_SIDE_BY_SIDE,))
+ROWS = Path[Lines]("rows")
+PATHS = (TURNED, COLUMNS, FEW_COLUMNS, ROWS)
+
+DETAILS = {
+    TURNED.name: "tiles transposed on the chip",
+    COLUMNS.name: "tiles of many lines side by side",
+    FEW_COLUMNS.name: "tiles of a few lines side by side, running on through the outer dims",
+    ROWS.name: "tiles along the lines, running on from one into the next",
+}
+
+
+class Arrangement(NamedTuple):
+    rows: tuple[Dim, ...]
+    columns: tuple[Dim, ...]
+    by_rows: tuple[bool, bool]
+    """For the source and the target: whether neighbouring threads take neighbouring rows."""
+
+
+class Tile(NamedTuple):
+    """A thread scans `run` rows by itself. Then the `groups` runs of each column are scanned together."""
+
+    run: int
+    groups: int
+    columns: int
+    warps: int
+    registers: int | None = None
+    waits: int = 1
+    """How many totals a thread waits for. No two threads share one, as they could disagree about it."""
+
+    @property
+    def rows(self) -> int:
+        return self.run * self.groups
+
+    @property
+    def fan(self) -> int:
+        """Children of a node in the tree of totals."""
+        return max(32 * self.warps * self.waits // self.columns, 4)
+
+
+def arrange(path: Path[Lines], lines: Lines) -> Arrangement:
+    if path in (ROWS, FEW_COLUMNS):
+        return Arrangement((lines.along, *lines.outer), lines.inner, (path is ROWS, path is ROWS))
+    if lines.width > 1:
+        return Arrangement((lines.along,), lines.others, (path is TURNED, False))
+    by_source = sorted(lines.others, key=lambda dim: dim.source or math.inf)
+    return Arrangement((lines.along,), tuple(by_source), (False, True))
+
+
+def field_dtypes(
+    rule: Rule, result: torch.dtype, bits: int = 32, segmented: bool = False
+) -> list[torch.dtype]:
+    """Of a state in the kernel. A segmented one ends in a flag: whether a line starts within it."""
+    real = result.to_real()
+    narrow = torch.float32 if real.is_floating_point else torch.int32
+    fields = [real if real.itemsize == 8 else narrow] * len(rule.identity)
+    if rule.indexed:
+        fields[-1] = torch.int32 if bits == 32 else torch.int64
+    return fields + [torch.bool] * segmented
+
+
+def words_in(fields: list[torch.dtype]) -> int:
+    """Of 32 bits: a register, or what a published word carries."""
+    return sum(-(-dtype.itemsize // 4) for dtype in fields)
+
+
+def lanes_for(path: Path[Lines], lines: Lines) -> int:
+    """Elements in a vector, if the tensors allow vectors."""
+    if path is ROWS:
+        return min(ALIGNMENT // min(lines.source.dtype.itemsize, lines.target.dtype.itemsize), 8)
+    return 1 if path is not COLUMNS else 2 if lines.target.dtype.itemsize >= 8 else 4
+
+
+def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
+    """A program spends most of its life waiting, so its threads hold as much as leaves room for others."""
+    fields = field_dtypes(lines.rule, lines.target.dtype)
+    words = 1 << (words_in(fields) - 1).bit_length()
+    if path is ROWS and words == 1 and not segmented and lines.source.dtype.itemsize == 4:
+        return Tile(64, 128, 1, 4, registers=128, waits=2)
+    if path is ROWS:
+        return Tile(min(64 // words, 32) if lanes > 1 else max(16 // words, 4), 128, 1, 4)
+    if path is FEW_COLUMNS:
+        columns = 4 if lines.width <= 4 else _MOST_NARROW
+        return Tile(max(16 // words, 4), 128 // columns, columns, 4)
+    if path is TURNED:
+        return Tile(32 // words, 8, 16, 4)
+    if lines.length < 64 or (lines.count >= _MANY_COLUMNS and lines.length <= 256):
+        return Tile(max(4 // words, 2), 1, 512, 4)
+    if lanes == 1:
+        return Tile(max(16 // words, 4), 8, 32, 8)
+    warps = 4 if len(fields) == 1 else 8
+    columns = 16 if lines.count <= 16 or lanes == 2 else 32
+    return Tile(64 // (lanes * words), 32 * warps * lanes // columns, columns, warps, registers=128)

@@ -1,0 +1,92 @@
+"""The kernel compiles for old and new cards without a GPU, new shapes seldom compile it, and plans are lean."""
+
+import random
+import re
+
+import pytest
+import torch
+
+from kernellab.ops.scan.plan import describe_result, plan_scan
+from kernellab.ops.scan.rules import RECURRENCE
+from kernellab.runtime.layout import Layout, dense_strides
+from tests.ops.scan.cases import CASES
+
+GPU = torch.device("cuda", 0)
+
+
+def launch(name, shape, dim, dtype=torch.float32, strides=None, reverse=False):
+    source = Layout(shape, strides or dense_strides(shape), dtype, GPU)
+    return plan_scan(name, source, describe_result(name, source, dim, None), dim, reverse).route.work
+
+
+def compiled(name, case, dtype, capability, reverse=False):
+    from kernellab.ops.scan.gpu import variant_of
+    from kernellab.runtime.gpu.variant import compile_for
+
+    tensor = CASES[case].input(name, dtype, "cpu")
+    work = launch(name, tuple(tensor.shape), CASES[case].dim, dtype, tensor.stride(), reverse)
+    return compile_for(variant_of(work.kernel), capability)
+
+
+def random_calls(rank, longest, permuted):
+    chance = random.Random(rank)
+    for _ in range(200):
+        sizes = [
+            (chance.randint(1, 8), chance.randint(1, longest), 16 * chance.randint(1, 6)) for _ in range(rank)
+        ]
+        shape = tuple(map(chance.choice, sizes))
+        order = chance.sample(range(rank), rank) if permuted and chance.random() < 0.5 else range(rank)
+        stored = dense_strides([shape[at] for at in order])
+        yield shape, chance.randrange(rank), tuple(stored[order.index(at)] for at in range(rank))
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("capability", [75, 80, 90])
+@pytest.mark.parametrize(
+    ("name", "case", "dtype", "reverse"),
+    [
+        ("cumsum", "one long line", torch.bfloat16, True),
+        ("cummax", "tall", torch.float32, False),
+        ("logcumsumexp", "two columns", torch.float32, False),
+        (RECURRENCE, "transposed input", torch.complex64, False),
+    ],
+    ids=str,
+)
+def test_compiles(name, case, dtype, reverse, capability):
+    kernel = compiled(name, case, dtype, capability, reverse)
+    assert f"sm_{capability}" in kernel.asm["ptx"]
+    assert kernel.metadata.shared <= 48 << 10
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("case", ["one long line", "columns"])
+def test_compiled_code_moves_vectors_and_scans_a_tile_once(case):
+    kernel = compiled("cumsum", case, torch.float32, 90)
+    assert set(re.findall(r"(ld|st)\.global\S*\.v4\.b32", kernel.asm["ptx"])) == {"ld", "st"}
+    assert kernel.asm["ttgir"].count('"tt.scan"') == len(["runs", "groups", "siblings"])
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.float32, torch.complex128], ids=str)
+@pytest.mark.parametrize(("rank", "longest"), [(1, 10**7), (2, 20_000), (3, 1000), (4, 100), (5, 50)])
+def test_random_shapes_need_a_dozen_compilations_at_most(dtype, rank, longest):
+    calls = random_calls(rank, longest, permuted=True)
+    assert (
+        1 <= len({launch("cumsum", shape, dim, dtype, strides).kernel for shape, dim, strides in calls}) <= 12
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("name", ["cumsum", "cummax"])
+def test_scratch_is_a_hundredth_of_the_input_and_a_mebibyte_at_most(name, dtype):
+    for shape, dim, strides in (*random_calls(2, 10**6, True), *random_calls(3, 10**4, True)):
+        work = launch(name, shape, dim, dtype, strides)
+        assert 8 * work.scratch_words <= work.lines.source_bytes // 100 + 2**20
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [((2**26,), 0), ((2**24, 4), 1), ((8, 2**23), 1), ((8192, 8192), 0), ((2**24, 4), 0)],
+    ids=str,
+)
+def test_every_kind_of_shape_has_programs_to_fill_a_gpu(shape, dim):
+    assert launch("cumsum", shape, dim).programs >= 1024
