@@ -27,7 +27,7 @@ class Side(NamedTuple):
 
 
 def axis_of(dims: Sequence[tuple[int, ...]], side: int) -> Axis:
-    return merge_dims([(dim[0], dim[side]) for dim in dims]) or [(1, 0)]
+    return merge_dims([(dim[0], dim[side]) for dim in dims]) or [(1, 1)]
 
 
 def steps_of(axis: Axis, room: int, bits: int) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""The kernel compiles for old and new cards without a GPU, new shapes seldom compile it, and plans are lean."""
+"""The kernel compiles for old cards without a GPU, seldom for a new shape, and needs little scratch."""
 
 import random
 import re

@@ -74,7 +74,7 @@ def test_sixty_four_bit_indices(backend, device, monkeypatch, case):
 
 
 def test_a_tree_of_three_levels(backend, device):
-    tensor = numbers("cumsum", 17_000, 20, dtype=torch.int32, device=device)
+    tensor = numbers("cumsum", 5000, 20, dtype=torch.int32, device=device)
     explanation = kl.explain(kl.cumsum, tensor, 0, dtype=torch.int32)
     assert backend == "cpu" or "3 levels" in explanation.launches[-1].detail
     check("cumsum", tensor, 0, dtype=torch.int32)
