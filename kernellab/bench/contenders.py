@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kernellab.ops.operation import Operation
+from kernellab.ops.operation import Operation, UnsuitedError
 from kernellab.workloads import Workload, fields
 from kernellab.workloads.workload import tensor_specs
 
@@ -20,10 +20,6 @@ _MOST_COMPILED_INPUTS = 20
 Function = Callable[..., Any]
 Entry = Callable[[Operation, Workload, torch.device], Function]
 """Gives the contender's function for one row. It has the operation's own signature."""
-
-
-class NotEnteredError(Exception):
-    """The contender sits this row out, for the reason given."""
 
 
 def choose_contenders(names: Sequence[str], extra: Mapping[str, Function]) -> dict[str, Entry]:
@@ -40,13 +36,18 @@ def choose_contenders(names: Sequence[str], extra: Mapping[str, Function]) -> di
     return entries
 
 
+def way_name(way: str) -> str:
+    """The contender that is one of an operation's `torch_ways`."""
+    return f"{TORCH}: {way}"
+
+
 def _always(function: Function) -> Entry:
     return lambda operation, workload, device: function
 
 
 def _compiled(operation: Operation, workload: Workload, device: torch.device) -> Function:
     if sum(spec.count for spec in tensor_specs(workload)) > _MOST_COMPILED_INPUTS:
-        raise NotEnteredError(f"not tried above {_MOST_COMPILED_INPUTS} inputs")
+        raise UnsuitedError(f"not tried above {_MOST_COMPILED_INPUTS} inputs")
     # Each row gets a compilation of its own; without the reset, later rows would hit the recompile limit.
     torch.compiler.reset()
     function = operation.torch_function
@@ -57,9 +58,9 @@ def _flag_gems(operation: Operation, workload: Workload, device: torch.device) -
     # Its functions are called directly. `flag_gems.enable()` would replace torch's kernels for everyone.
     package = importlib.import_module(FLAG_GEMS)
     if package.device != device.type:
-        raise NotEnteredError(f"FlagGems runs on {package.device} here")
+        raise UnsuitedError(f"FlagGems runs on {package.device} here")
     if not hasattr(package, operation.name):
-        raise NotEnteredError(f"FlagGems has no {operation.name}")
+        raise UnsuitedError(f"FlagGems has no {operation.name}")
     function: Function = getattr(package, operation.name)
     return function
 

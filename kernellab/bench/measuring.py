@@ -3,16 +3,17 @@
 import gc
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from kernellab.bench.contenders import COMPILED, OURS, Entry, Function, NotEnteredError
+from kernellab.bench.contenders import COMPILED, OURS, TORCH, Entry, Function, way_name
 from kernellab.bench.devices import free_bytes, is_out_of_memory
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import race, rounded
 from kernellab.bench.trial import Trial
 from kernellab.ops import OPERATIONS
+from kernellab.ops.operation import Restated, UnsuitedError
 from kernellab.workloads import Workload, estimate_bytes
 
 _LONGEST_REASON = 200
@@ -51,12 +52,16 @@ def _measure(workload: Workload, setup: Setup) -> Row:
     trial.compute_reference()
 
     path, launches = "", 0
-    functions: dict[str, Function] = {}
+    functions: dict[str, Function | Restated] = {}
     faults: dict[str, str | None] = {}
     outcomes: dict[str, Measurement] = {}
-    for name, entry in setup.entries.items():
+    ways = {way_name(name): way for name, way in operation.torch_ways.items() if TORCH in setup.entries}
+    for name in [*(name for name in setup.entries if name != TORCH or not ways), *ways]:
         try:
-            function = entry(operation, workload, device)
+            if name in ways:
+                function: Function | Restated = ways[name](*trial.call.args, **trial.call.kwargs)
+            else:
+                function = setup.entries[name](operation, workload, device)
             # Under a torch function mode, torch.compile would compile for the check and again for the timing.
             faults[name] = trial.check(function, poisoned=device.type == "cpu" and name != COMPILED)
             if name == OURS:
@@ -72,14 +77,25 @@ def _measure(workload: Workload, setup: Setup) -> Row:
     for name, timing in timings.items():
         outcomes[name] = Measurement("wrong" if faults[name] else "ok", faults[name] or "", timing)
     outcomes |= {name: _untimed(name, error) for name, error in errors.items()}
+    if ways:
+        outcomes[TORCH] = _fastest({name: outcomes[name] for name in ways})
     return Row(
         workload,
         least_bytes=trial.least_bytes,
         floor_us=rounded(trial.least_bytes / setup.bandwidth_gbs / 1e3),
         path=path,
         launches=launches,
-        contenders={name: outcomes[name] for name in setup.entries},
+        contenders={name: outcomes[name] for name in (*setup.entries, *ways)},
     )
+
+
+def _fastest(ways: Mapping[str, Measurement]) -> Measurement:
+    """Torch is credited with the fastest of its ways that was right. The reason says which that was."""
+    times = {name: way.timing.us for name, way in ways.items() if way.status == "ok" and way.timing}
+    if not times:
+        return Measurement("failed", "none of its ways gave the right result")
+    fastest = min(times, key=times.__getitem__)
+    return replace(ways[fastest], reason=fastest)
 
 
 def _require_memory(needed: int, device: torch.device) -> None:
@@ -92,7 +108,7 @@ def _require_memory(needed: int, device: torch.device) -> None:
 
 
 def _untimed(name: str, error: Exception) -> Measurement:
-    if isinstance(error, NotEnteredError):
+    if isinstance(error, UnsuitedError):
         return Measurement("skipped", str(error))
     if name == OURS and is_out_of_memory(error):
         raise error

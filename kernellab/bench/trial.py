@@ -11,7 +11,7 @@ from kernellab.bench.comparison import difference
 from kernellab.bench.contenders import Function
 from kernellab.bench.poison import PoisonedAllocations
 from kernellab.bench.timing import synchronize
-from kernellab.ops.operation import Operation
+from kernellab.ops.operation import Operation, Restated
 from kernellab.workloads import Workload, build
 
 
@@ -40,12 +40,39 @@ class Trial:
             self._expected = self._with_gradients(self._expected)
         self._stale = self._in_place
 
-    def bind(self, function: Function) -> Callable[[], Any]:
-        """The call that is checked and timed."""
+    def bind(self, function: Function | Restated) -> Callable[[], Any]:
+        """The call that is checked and timed. Converting its arguments is no part of it."""
+        if isinstance(function, Restated):
+            return self._bind_restated(function)
         forward = partial(function, *self.call.args, **self.call.kwargs)
         return (lambda: self._with_gradients(forward())) if self._workload.backward else forward
 
-    def check(self, function: Function, poisoned: bool) -> str | None:
+    def _bind_restated(self, restated: Restated) -> Callable[[], Any]:
+        *forms, result_form = restated.forms
+        inputs = [form.convert(tensor) for form, tensor in zip(forms, self.call.args, strict=False)]
+        if not self._workload.backward:
+            return partial(restated.function, *inputs)
+        leaves, cotangents = _differentiable(inputs), list(_tensors(result_form.convert(*self._cotangents)))
+
+        def both_passes() -> tuple[Any, ...]:
+            result = restated.function(*inputs)
+            return result, *torch.autograd.grad(list(_tensors(result)), leaves, cotangents)
+
+        return both_passes
+
+    def _restored(self, restated: Restated, result: Any) -> Any:
+        *forms, result_form = restated.forms
+        if not self._workload.backward:
+            return result_form.restore(result)
+        restored, gradients = [result_form.restore(result[0])], iter(result[1:])
+        for form, tensor in zip(forms, self.call.args, strict=False):
+            if tensor.requires_grad:
+                model = form.convert(tensor.detach())
+                listed = isinstance(model, tuple | list)
+                restored.append(form.restore([next(gradients) for _ in model] if listed else next(gradients)))
+        return restored
+
+    def check(self, function: Function | Restated, poisoned: bool) -> str | None:
         """Call a contender once. Says what is wrong with its result, if anything."""
         if self._stale:
             self._build()
@@ -56,6 +83,8 @@ class Trial:
         with PoisonedAllocations() if poisoned else nullcontext():
             result = self.bind(function)()
         synchronize(self._device)
+        if isinstance(function, Restated):
+            result = self._restored(function, result)
         fault = difference(result, self._expected, *self._tolerance)
         target = self._written_argument()
         if fault is None and target is not None:

@@ -25,7 +25,7 @@ class Restated(NamedTuple):
 
 
 class UnsuitedError(Exception):
-    """A way of computing the operation does not apply to this call, for the reason given."""
+    """A way of computing the operation sits this call out, for the reason given."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Taking nested tensors apart and putting them together. This module alone touches their private parts."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,29 +12,29 @@ from kernellab.runtime.layout import dense_strides
 Integers = npt.NDArray[np.int64]
 
 
-class Jagged(NamedTuple):
-    values: torch.Tensor
-    offsets: torch.Tensor
-    lengths: torch.Tensor | None
-    ragged_dim: int
-    longest: int | None
-    """None unless it is cached."""
-
-
 def is_jagged(tensor: Any) -> bool:
     return isinstance(tensor, NestedTensor)
 
 
-def requires_grad(tensors: tuple[Any, ...]) -> bool:
+def any_requires_grad(first: Any, second: Any, third: Any) -> Any:
     """Without the detour through Python that a jagged tensor takes for every attribute."""
     with torch._C.DisableTorchFunctionSubclass():
-        return any(tensor.requires_grad for tensor in tensors)
+        return first.requires_grad or second.requires_grad or third.requires_grad
 
 
-def open_jagged(tensor: Any, watched: bool) -> Jagged:
-    """`watched` takes the much slower way that autograd and tracers can follow."""
-    values = tensor.values() if watched else tensor._values
-    return Jagged(values, tensor._offsets, tensor._lengths, tensor._ragged_idx, tensor._maybe_max_seqlen)
+def open_jagged(tensor: Any, watched: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None, int]:
+    """Values, offsets, lengths and the ragged dim. `watched` is slow, but autograd and tracers follow it."""
+    return (
+        tensor.values() if watched else tensor._values,
+        tensor._offsets,
+        tensor._lengths,
+        tensor._ragged_idx,
+    )
+
+
+def cached_longest(tensor: Any) -> Any:
+    """A jagged tensor's longest length, or None if only its device knows."""
+    return tensor._maybe_max_seqlen
 
 
 def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
@@ -44,7 +44,8 @@ def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
         extremes = model._maybe_min_seqlen, model._maybe_max_seqlen
         return nested_view_from_values_offsets_lengths(values, offsets, lengths, dim, *extremes)
     # Given lengths to cache, the constructor would mark them as dynamic again, which is most of its time.
-    result = NestedTensor(values, offsets, lengths=lengths, _ragged_idx=dim)
+    with torch._C.DisableTorchFunctionSubclass():
+        result = NestedTensor(values, offsets, lengths=lengths, _ragged_idx=dim)
     result._metadata_cache = model._metadata_cache
     return result
 

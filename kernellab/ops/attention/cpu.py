@@ -8,13 +8,13 @@ import torch
 
 from kernellab.ops.attention import cpu_kernels
 from kernellab.ops.attention.plan_cpu import BOUNDS, SCRATCH_BYTES, Loop
-from kernellab.ops.attention.walk import Walk
+from kernellab.ops.attention.walk import Run, Walk
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.threads import spread
 from kernellab.runtime.torch_state import allocator
 
 
-def bind(loop: Loop, walk: Walk) -> Callable[..., None]:
+def bind(loop: Loop, walk: Walk) -> Run:
     kernel, table = _compiled(walk.is_backward), loop.table
     unused = (0,) * (BOUNDS - len(walk.operands))
     scratch_bytes, cpu = int(table[SCRATCH_BYTES]), torch.device("cpu")

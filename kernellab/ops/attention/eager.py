@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from kernellab.ops.attention.plan import Plan, plan_attention
 from kernellab.ops.attention.plan_cpu import Loop
 from kernellab.ops.attention.plan_gpu import tf32_allowed
 from kernellab.ops.attention.problem import ABSENT, Options, Tensors, describe, tensor_name
+from kernellab.ops.attention.walk import MASK, Run
 from kernellab.runtime.arguments import check_strided
 from kernellab.runtime.backends import interpreting, require_triton
 from kernellab.runtime.cache import PlanCache
@@ -20,9 +21,6 @@ from kernellab.runtime.layout import Layout
 from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
 from kernellab.runtime.survey import survey_in_python
 from kernellab.runtime.torch_state import allocator, current_device
-
-Run = Callable[[Sequence[int], Sequence[int], int, int], None]
-"""Given the addresses of the operands, of the bounds and of the seed, and the first head's number."""
 
 
 class Pass:
@@ -38,7 +36,7 @@ class Pass:
         self._on_cpu = plan.backend == "cpu"
         self._allocators = [allocator(*result[:4]) for result in plan.results]
         # A 0 is appended to the addresses, for `ABSENT` to find.
-        mask = 3 if plan.walk.operands[3] else ABSENT
+        mask = 3 if plan.walk.operands[MASK] else ABSENT
         saved = range(-4, -1) if plan.walk.is_backward else ()
         self._operands = operator.itemgetter(0, 1, 2, mask, *saved)
         self._bounds = operator.itemgetter(*(bounds or (ABSENT,) * 6))

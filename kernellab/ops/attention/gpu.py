@@ -2,28 +2,26 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from kernellab.ops.attention import gpu_kernels, gpu_tiles
-from kernellab.ops.attention.plan_gpu import ATTEND, KEY_GRADIENTS, SEQUENCES_PER_LISTER, Build, Launch, Tile
-from kernellab.ops.attention.walk import OUTPUT_GRADIENT, ROW_TERMS
+from kernellab.ops.attention.plan_gpu import SEQUENCES_PER_LISTER, Build, Launch
+from kernellab.ops.attention.tile_sizes import ATTEND, Tile
+from kernellab.ops.attention.walk import OUTPUT_GRADIENT, ROW_TERMS, Run
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
 from kernellab.runtime.torch_state import allocator
-
-Run = Callable[[Sequence[int], Sequence[int], int, int], None]
 
 LISTER = Variant(
     gpu_tiles.list_tiles,
     {
         "listing": "i64",
-        "bounds": ("i64",) * 2,
-        "steps": ("i64",) * 2,
-        "tokens": "i32",
-        "sequences": "i32",
-        "grid": ("i32",) * 3,
+        "bounds": ("i64",) * 4,
+        "steps": ("i64",) * 4,
+        "sizes": ("i32",) * 3,
+        "grid": ("i32",) * 4,
     },
     {},
     warps=8,
@@ -44,14 +42,13 @@ def _bind(launch: Launch, device: torch.device) -> Run:
     start = launcher.bind(variant_of(launch), (launch.programs,), launch.arguments, device)
     if launch.listing is None:
         return lambda operands, bounds, seed, first_stream: start(*operands, *bounds, seed, first_stream, 0)
-    *_, sequences, _, _, slots = launch.listing
+    *_, sequences, _, _, _, slots = launch.listing
     list_tiles = launcher.bind(LISTER, (-(-sequences // SEQUENCES_PER_LISTER),), launch.listing, device)
     allocate = allocator((1 + 2 * slots,), (1,), torch.int32, device)
-    owned = slice(2, 4) if launch.kernel == KEY_GRADIENTS else slice(0, 2)
 
     def run(operands: Sequence[int], bounds: Sequence[int], seed: int, first_stream: int) -> None:
         listing = allocate()
-        list_tiles(listing.data_ptr(), *bounds[owned])
+        list_tiles(listing.data_ptr(), *bounds[:4])
         start(*operands, *bounds, seed, first_stream, listing.data_ptr())
 
     return run

@@ -15,8 +15,10 @@ from kernellab.ops.attention.gpu_tiles import (
     STATISTICS,
     VALUE,
     add_mask,
+    bulk_source,
     find_tile,
     is_kept,
+    is_taken,
     is_visible,
     load_rows,
     matrix,
@@ -64,7 +66,7 @@ def attend(
     causal, drop_below, scale, boost = terms
     # The last tile has rank 0, because a causal one sees the most keys.
     first = (tl.cdiv(queries, OWNED) - 1 - rank) * OWNED
-    if (sequence >= 0) & (first >= 0) & (queries >= grid[3]) & (queries <= grid[4]):
+    if (first >= 0) & is_taken(grid, sequence, queries, keys):
         keys, place, rows = tl.minimum(keys, values), (sequence, head, start), first + tl.arange(0, OWNED)
         query = load_rows(
             matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[3], OWNED, BUILD
@@ -76,63 +78,41 @@ def attend(
         unmasked = tl.where(scale > 0, tl.where(causal != 0, tl.minimum(keys, first + 1), keys), 0)
         if BUILD.dropout:
             stream = random_stream(extras, sizes, sequence, head)
-        if BUILD.tma:
-            kd = tl.make_tensor_descriptor(
-                key_matrix[0], [keys, sizes[3] * BUILD.vector], [key_matrix[1], 1], [PASSING, COLUMNS]
-            )
-            vd = tl.make_tensor_descriptor(
-                value_matrix[0], [keys, sizes[4] * BUILD.vector], [value_matrix[1], 1], [PASSING, COLUMNS]
-            )
+        if BUILD.bulk:
+            bulk_keys = bulk_source(key_matrix, keys, sizes[3], PASSING, COLUMNS, BUILD)
+            bulk_values = bulk_source(value_matrix, keys, sizes[4], PASSING, COLUMNS, BUILD)
 
         peak = tl.full([OWNED], _LOWEST, tl.float32)
         total = tl.zeros([OWNED], tl.float32)
         sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for PHASE in tl.static_range(1 + BUILD.two_loops):
-            if BUILD.two_loops:
-                middle = unmasked // PASSING * PASSING
-                if PHASE == 0:
-                    low, high = 0, middle
-                else:
-                    low, high = middle, stop
+        for turn in range(0, PASSING if BUILD.once else stop, PASSING):
+            block = tl.multiple_of(tl.cast(turn, tl.int32), PASSING)
+            columns = block + tl.arange(0, PASSING)[None, :]
+            if BUILD.bulk:
+                key, value = bulk_keys.load([block, 0]), bulk_values.load([block, 0])
             else:
-                low, high = 0, PASSING if BUILD.once else stop
-            for block in range(low, high, PASSING):
-                block = tl.multiple_of(tl.cast(block, tl.int32), PASSING)
-                columns = block + tl.arange(0, PASSING)[None, :]
-                if BUILD.tma:
-                    key = kd.load([block, 0])
-                    value = vd.load([block, 0])
-                else:
-                    key = load_rows(key_matrix, block, keys, sizes[3], PASSING, BUILD)
-                    value = load_rows(value_matrix, block, keys, sizes[4], PASSING, BUILD)
-                scores = product(query, tl.trans(key), None, BUILD)
-                if BUILD.careful:
-                    scores *= scale
-                    if BUILD.mask is not None:
-                        mask = matrix(operands, strides, MASK, place, BUILD)
-                        scores = add_mask(scores, mask, rows[:, None], columns, (queries, keys), BUILD)
-                    scores = tl.where(is_visible(rows[:, None], columns, keys, causal), scores, -INFINITY)
-                    raised = tl.maximum(peak, tl.max(scores, 1))
-                    weights, decay = (
-                        tl.exp2((scores - raised[:, None]) * LOG2_E),
-                        tl.exp2((peak - raised) * LOG2_E),
-                    )
-                else:
-                    # Peaks are powers of 2 here, so that one multiply-add makes a score an exponent.
-                    factor = scale * LOG2_E
-                    if BUILD.two_loops:
-                        if PHASE == 1:
-                            visible = is_visible(rows[:, None], columns, keys, causal)
-                            scores, factor = tl.where(visible, scores * factor, -INFINITY), 1.0
-                    elif block + PASSING > unmasked:
-                        visible = is_visible(rows[:, None], columns, keys, causal)
-                        scores, factor = tl.where(visible, scores * factor, -INFINITY), 1.0
-                    raised = tl.maximum(peak, tl.max(scores, 1) * factor)
-                    weights, decay = tl.exp2(scores * factor - raised[:, None]), tl.exp2(peak - raised)
-                peak, total = raised, total * decay + tl.sum(weights, 1)
-                if BUILD.dropout:
-                    weights = tl.where(is_kept(stream, rows[:, None], columns, drop_below), weights, 0.0)
-                sums = product(weights, value, sums * decay[:, None], BUILD)
+                key = load_rows(key_matrix, block, keys, sizes[3], PASSING, BUILD)
+                value = load_rows(value_matrix, block, keys, sizes[4], PASSING, BUILD)
+            scores = product(query, tl.trans(key), None, BUILD)
+            if BUILD.careful:
+                mask = matrix(operands, strides, MASK, place, BUILD)
+                scores = add_mask(scores * scale, mask, rows[:, None], columns, (queries, keys), BUILD)
+                scores = tl.where(is_visible(rows[:, None], columns, keys, causal), scores, -INFINITY)
+                raised = tl.maximum(peak, tl.max(scores, 1))
+                weights = tl.exp2((scores - raised[:, None]) * LOG2_E)
+                decay = tl.exp2((peak - raised) * LOG2_E)
+            else:
+                # Peaks are powers of 2 here, so that one multiply-add makes a score an exponent.
+                factor = scale * LOG2_E
+                if block + PASSING > unmasked:
+                    visible = is_visible(rows[:, None], columns, keys, causal)
+                    scores, factor = tl.where(visible, scores * factor, -INFINITY), 1.0
+                raised = tl.maximum(peak, tl.max(scores, 1) * factor)
+                weights, decay = tl.exp2(scores * factor - raised[:, None]), tl.exp2(peak - raised)
+            peak, total = raised, total * decay + tl.sum(weights, 1)
+            if BUILD.dropout:
+                weights = tl.where(is_kept(stream, rows[:, None], columns, drop_below), weights, 0.0)
+            sums = product(weights, value, sums * decay[:, None], BUILD)
 
         sums *= tl.where(total == 0, 0.0, boost / total)[:, None]
         store_rows(matrix(operands, strides, OUTPUT, place, BUILD), first, queries, sizes[4], sums, BUILD)
@@ -172,7 +152,7 @@ def query_gradients(
     value_start, values = span(bounds, steps, sizes, VALUE, sequence)
     causal, drop_below, scale, boost = terms
     first = (tl.cdiv(queries, OWNED) - 1 - rank) * OWNED
-    if (sequence >= 0) & (first >= 0) & (queries >= grid[3]) & (queries <= grid[4]):
+    if (first >= 0) & is_taken(grid, sequence, queries, keys):
         keys, place, rows = tl.minimum(keys, values), (sequence, head, start), first + tl.arange(0, OWNED)
         query = load_rows(
             matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[3], OWNED, BUILD
@@ -200,18 +180,16 @@ def query_gradients(
         if BUILD.dropout:
             stream = random_stream(extras, sizes, sequence, head)
         sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for block in range(0, PASSING if BUILD.once else stop, PASSING):
-            block = tl.multiple_of(tl.cast(block, tl.int32), PASSING)
+        for turn in range(0, PASSING if BUILD.once else stop, PASSING):
+            block = tl.multiple_of(tl.cast(turn, tl.int32), PASSING)
             columns = block + tl.arange(0, PASSING)[None, :]
             key = load_rows(key_matrix, block, keys, sizes[3], PASSING, BUILD)
             value = load_rows(value_matrix, block, keys, sizes[4], PASSING, BUILD)
             scores = product(query, tl.trans(key), None, BUILD)
             pulls = product(gradient, tl.trans(value), None, BUILD)
             if BUILD.careful:
-                scores *= scale
-                if BUILD.mask is not None:
-                    mask = matrix(operands, strides, MASK, place, BUILD)
-                    scores = add_mask(scores, mask, rows[:, None], columns, (queries, keys), BUILD)
+                mask = matrix(operands, strides, MASK, place, BUILD)
+                scores = add_mask(scores * scale, mask, rows[:, None], columns, (queries, keys), BUILD)
                 weights = tl.exp2((scores - peak[:, None]) * LOG2_E - level[:, None])
             else:
                 weights = tl.exp2(scores * (scale * LOG2_E) - level[:, None])
@@ -252,7 +230,7 @@ def key_gradients(
     value_start, values = span(bounds, steps, sizes, VALUE, sequence)
     causal, drop_below, scale, boost = terms
     first = rank * OWNED
-    if (sequence >= 0) & (first < keys) & (keys >= grid[3]) & (keys <= grid[4]):
+    if (first < keys) & is_taken(grid, sequence, queries, keys):
         keys, columns = tl.minimum(keys, values), first + tl.arange(0, OWNED)[:, None]
         key_place, value_place = (sequence, shared_head, key_start), (sequence, shared_head, value_start)
         source = matrix(operands, strides, KEY, key_place, BUILD)
@@ -261,7 +239,7 @@ def key_gradients(
         value = load_rows(source, first, keys, sizes[4], OWNED, BUILD)
         key_sums = tl.zeros([OWNED, COLUMNS], tl.float32)
         value_sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for member in range(1 if BUILD.once else sizes[6]):
+        for member in range(sizes[6] if BUILD.grouped else 1):
             head = shared_head * sizes[6] + member
             place = (sequence, head, start)
             query_matrix = matrix(operands, strides, QUERY, place, BUILD)
@@ -269,12 +247,9 @@ def key_gradients(
             drifts, levels = planes(operands, strides, ROW_TERMS, place)
             if BUILD.dropout:
                 stream = random_stream(extras, sizes, sequence, head)
-            for block in range(
-                0 if BUILD.once else tl.where(causal != 0, first, 0),
-                PASSING if BUILD.once else queries,
-                PASSING,
-            ):
-                block = tl.cast(block, tl.int32)
+            begin = tl.where(causal != 0, first, 0)
+            for turn in range(0 if BUILD.once else begin, PASSING if BUILD.once else queries, PASSING):
+                block = tl.cast(turn, tl.int32)
                 rows = block + tl.arange(0, PASSING)
                 query = load_rows(query_matrix, block, queries, sizes[3], PASSING, BUILD)
                 gradient = load_rows(gradient_matrix, block, queries, sizes[4], PASSING, BUILD)
@@ -284,13 +259,10 @@ def key_gradients(
                 scores = product(key, tl.trans(query), None, BUILD)
                 pulls = product(value, tl.trans(gradient), None, BUILD)
                 if BUILD.careful:
-                    scores *= scale
-                    if BUILD.mask is not None:
-                        mask = matrix(operands, strides, MASK, place, BUILD)
-                        scores = add_mask(scores, mask, rows[None, :], columns, (queries, keys), BUILD)
-                    peak = tl.load(
-                        planes(operands, strides, STATISTICS, place)[0] + rows, rows < queries, 0.0
-                    )
+                    mask = matrix(operands, strides, MASK, place, BUILD)
+                    scores = add_mask(scores * scale, mask, rows[None, :], columns, (queries, keys), BUILD)
+                    peaks = planes(operands, strides, STATISTICS, place)[0]
+                    peak = tl.load(peaks + rows, rows < queries, 0.0)
                     weights = tl.exp2((scores - peak[None, :]) * LOG2_E - level)
                 else:
                     weights = tl.exp2(scores * (scale * LOG2_E) - level)

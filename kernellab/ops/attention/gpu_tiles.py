@@ -32,67 +32,72 @@ def _words(address: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _clamped_span(
-    offsets: tl.tensor, lengths: tl.tensor, steps: tl.tuple, tokens: tl.tensor, sequence: tl.tensor
+def span(
+    bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, SIDE: tl.constexpr, sequence: tl.tensor
 ) -> tl.tuple:
-    """Whatever the offsets and lengths hold, the span lies within the tokens. Without them it is all."""
-    place = _words(offsets) + sequence.to(tl.int64) * steps[0]
-    start = tl.load(place, tl.where(offsets != 0, sequence, -1) >= 0, 0)
-    stop = tl.load(place + steps[0], tl.where(offsets != 0, sequence, -1) >= 0, tokens)
-    length = tl.load(
-        _words(lengths) + sequence.to(tl.int64) * steps[1], tl.where(lengths != 0, sequence, -1) >= 0, 0
-    )
+    """The first token and the length of a sequence of query, key or value. Without offsets, all tokens.
+
+    Whatever the offsets and lengths hold, the span lies within the tokens. Nothing is read for sequence -1.
+    """
+    offsets, lengths, tokens = bounds[2 * SIDE], bounds[2 * SIDE + 1], sizes[SIDE]
+    place = _words(offsets) + sequence.to(tl.int64) * steps[2 * SIDE]
+    has_offsets = tl.where(offsets != 0, sequence, -1) >= 0
+    start, stop = tl.load(place, has_offsets, 0), tl.load(place + steps[2 * SIDE], has_offsets, tokens)
+    place = _words(lengths) + sequence.to(tl.int64) * steps[2 * SIDE + 1]
+    length = tl.load(place, tl.where(lengths != 0, sequence, -1) >= 0, 0)
     length = tl.where(lengths != 0, length, stop - start)
     start = tl.minimum(tl.maximum(start, 0), tokens)
     return start, tl.minimum(tl.maximum(length, 0), tokens - start)
 
 
 @triton.jit
-def span(
-    bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, SIDE: tl.constexpr, sequence: tl.tensor
-) -> tl.tuple:
-    """The first token and the length of a sequence of query, key or value."""
-    own_steps = (steps[2 * SIDE], steps[2 * SIDE + 1])
-    return _clamped_span(bounds[2 * SIDE], bounds[2 * SIDE + 1], own_steps, sizes[SIDE], sequence)
+def _count_tiles(
+    bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, grid: tl.tuple, numbers: tl.tensor
+) -> tl.tensor:
+    sequence = tl.where(numbers < sizes[2], numbers, -1)
+    queries, keys = (
+        span(bounds, steps, sizes, QUERY, sequence)[1],
+        span(bounds, steps, sizes, KEY, sequence)[1],
+    )
+    tiles = tl.cdiv(tl.where(grid[0] == QUERY, queries, keys), grid[1])
+    return tl.where((sequence >= 0) & (tl.maximum(queries, keys) >= grid[2]), tiles, 0)
 
 
 @triton.jit
 def list_tiles(
-    listing: tl.tensor,
-    bounds: tl.tuple,
-    steps: tl.tuple,
-    tokens: tl.tensor,
-    sequences: tl.tensor,
-    grid: tl.tuple,
+    listing: tl.tensor, bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, grid: tl.tuple
 ) -> None:
     """Write the number of tiles, and then each tile's sequence and rank in it, longest sequence first.
 
-    A sequence's tiles follow those of all longer ones, which each program counts for itself.
+    A sequence's tiles follow those of all longer ones, which each program counts for itself. Here `sizes` is
+    the tokens of query and key and the sequences, and `grid` is the side that is cut into tiles, their rows,
+    the least length to take, and the slots.
     """
-    owned, shortest, slots = grid
     mine = tl.program_id(0) * _LISTED + tl.arange(0, _LISTED)
-    length = _clamped_span(bounds[0], bounds[1], steps, tokens, tl.where(mine < sequences, mine, -1))[1]
-    tiles = tl.where((mine < sequences) & (length >= shortest), tl.cdiv(length, owned), 0)
+    tiles = _count_tiles(bounds, steps, sizes, grid, mine)
     most = tl.max(tiles)
     if (most > 0) | (tl.program_id(0) == 0):
         ahead = tl.zeros([_LISTED], tl.int64)
         total = tl.zeros([512], tl.int64)
-        for first in range(0, sequences, 512):
+        for first in range(0, sizes[2], 512):
             others = first + tl.arange(0, 512)
-            lengths = _clamped_span(
-                bounds[0], bounds[1], steps, tokens, tl.where(others < sequences, others, -1)
-            )[1]
-            theirs = tl.where((others < sequences) & (lengths >= shortest), tl.cdiv(lengths, owned), 0)
+            theirs = _count_tiles(bounds, steps, sizes, grid, others)
             before = theirs[None, :] + (others[None, :] < mine[:, None]) > tiles[:, None]
             ahead += tl.sum(tl.where(before, theirs[None, :], 0).to(tl.int64), 1)
             total += theirs
-        tl.store(_words(listing), tl.minimum(tl.sum(total), slots).to(tl.int32), tl.program_id(0) == 0)
+        tl.store(_words(listing), tl.minimum(tl.sum(total), grid[3]).to(tl.int32), tl.program_id(0) == 0)
         for first in range(0, most, 32):
             rank = first + tl.arange(0, 32)[None, :]
             slot = ahead[:, None] + rank
-            listed = (rank < tiles[:, None]) & (slot < slots)
+            listed = (rank < tiles[:, None]) & (slot < grid[3])
             tl.store(_words(listing) + 1 + 2 * slot, mine[:, None], listed)
             tl.store(_words(listing) + 2 + 2 * slot, rank, listed)
+
+
+@triton.jit
+def is_taken(grid: tl.tuple, sequence: tl.tensor, queries: tl.tensor, keys: tl.tensor) -> tl.tensor:
+    length = tl.maximum(queries, keys)
+    return (sequence >= 0) & (length >= grid[3]) & (length <= grid[4])
 
 
 @triton.jit
@@ -119,7 +124,7 @@ def matrix(
     operands: tl.tuple, strides: tl.tuple, AT: tl.constexpr, place: tl.tuple, BUILD: tl.constexpr
 ) -> tl.tuple:
     """A pointer to `place`, which is a sequence, head and token, and the strides of rows and columns."""
-    DTYPE: tl.constexpr = BUILD.mask if AT == MASK else BUILD.dtype
+    DTYPE: tl.constexpr = BUILD.mask if AT == MASK and BUILD.mask is not None else BUILD.dtype
     VECTOR: tl.constexpr = BUILD.mask_vector if AT == MASK else BUILD.vector
     offset = place[0] * strides[4 * AT] + place[1] * strides[4 * AT + 1] + place[2] * strides[4 * AT + 2]
     pointer = operands[AT].to(tl.pointer_type(DTYPE))
@@ -149,11 +154,7 @@ def _tile(
 ) -> tl.tuple:
     rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, BUILD.columns)[None, :]
     pointers = source[0] + first.to(tl.int64) * source[1] + (rows * source[1] + columns * source[2])
-    if BUILD.full:  # noqa: SIM108
-        inside = rows < length - first
-    else:
-        inside = (rows < length - first) & (columns < dim * BUILD.vector)
-    return pointers, inside
+    return pointers, (rows < length - first) & (columns < dim * BUILD.vector)
 
 
 @triton.jit
@@ -168,6 +169,20 @@ def load_rows(
     """A tile of a matrix of `length` rows, with zeros outside it."""
     pointers, inside = _tile(source, first, length, dim, ROWS, BUILD)
     return tl.load(pointers, inside, 0.0)
+
+
+@triton.jit
+def bulk_source(
+    source: tl.tuple,
+    length: tl.tensor,
+    dim: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BUILD: tl.constexpr,
+) -> tl.tensor_descriptor:
+    """The matrix as Hopper's copy engine takes it. Its tiles, too, have zeros outside the matrix."""
+    shape = [tl.maximum(length, 1), dim * BUILD.vector]
+    return tl.make_tensor_descriptor(source[0], shape, [source[1], 1], [ROWS, COLUMNS])
 
 
 @triton.jit
@@ -230,11 +245,14 @@ def add_mask(
     lengths: tl.tuple,
     BUILD: tl.constexpr,
 ) -> tl.tensor:
-    inside = (rows < lengths[0]) & (columns < lengths[1] // BUILD.mask_vector * BUILD.mask_vector)
-    given = tl.load(mask[0] + rows.to(tl.int64) * mask[1] + columns * mask[2], inside, 0)
-    return (
-        tl.where(given != 0, scores, -INFINITY) if BUILD.mask == tl.uint8 else scores + given.to(tl.float32)
-    )
+    if BUILD.mask is not None:
+        inside = (rows < lengths[0]) & (columns < lengths[1] // BUILD.mask_vector * BUILD.mask_vector)
+        given = tl.load(mask[0] + rows.to(tl.int64) * mask[1] + columns * mask[2], inside, 0)
+        if BUILD.mask == tl.uint8:
+            scores = tl.where(given != 0, scores, -INFINITY)
+        else:
+            scores += given.to(tl.float32)
+    return scores
 
 
 @triton.jit

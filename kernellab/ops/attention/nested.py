@@ -25,7 +25,7 @@ def pack(inputs: Tensors, mask: Any, options: Options, dry: bool = False) -> Pac
     """`dry` allocates what would be copied, but leaves it unwritten."""
     if mask is not None:
         raise ValueError(f"{SDPA}(): attn_mask must be None with nested tensors, but got a tensor")
-    if all(nested.is_jagged(tensor) for tensor in inputs):
+    if all(map(nested.is_jagged, inputs)):
         return _pack_jagged(inputs, options)
     if all(tensor.is_nested and tensor.layout == torch.strided for tensor in inputs):
         return _pack_strided(inputs, options, dry)
@@ -35,27 +35,34 @@ def pack(inputs: Tensors, mask: Any, options: Options, dry: bool = False) -> Pac
 
 def _pack_jagged(inputs: Tensors, options: Options) -> Packed:
     """A jagged tensor's values are such a view already, whatever their strides and gaps."""
-    watched = not is_plain_call() or (torch.is_grad_enabled() and nested.requires_grad(inputs))
-    parts = [nested.open_jagged(tensor, watched) for tensor in inputs]
-    tensors = [part.values for part in parts]
-    bounds = []
-    for name, part in zip(NAMES, parts, strict=True):
-        if part.ragged_dim != part.values.dim() - 1:
+    watched = not is_plain_call() or (torch.is_grad_enabled() and nested.any_requires_grad(*inputs))
+    tokens: list[torch.Tensor] = []
+    indices: list[torch.Tensor] = []
+    bounds: list[int] = []
+    for name, tensor in zip(NAMES, inputs, strict=True):
+        values, offsets, lengths, ragged_dim = nested.open_jagged(tensor, watched)
+        if ragged_dim != values.dim() - 1:
             raise ValueError(
                 f"{SDPA}(): {name} must be (batch, ..., tokens, dim) with ragged tokens, "
-                f"but its dim {part.ragged_dim} of {part.values.dim() + 1} is ragged"
+                f"but its dim {ragged_dim} of {values.dim() + 1} is ragged"
             )
-        for index in (part.offsets, part.lengths):
-            known = [position for position, tensor in enumerate(tensors) if tensor is index]
-            if index is not None and not known:
-                known = [len(tensors)]
-                tensors.append(index)
-            bounds.append(known[0] if known else ABSENT)
+        tokens.append(values)
+        bounds += _position(indices, offsets), ABSENT if lengths is None else _position(indices, lengths)
+    longest = nested.cached_longest(inputs[0]), nested.cached_longest(inputs[1])
     return Packed(
-        tuple(tensors),
-        Options(*options[:5], tuple(bounds), parts[0].longest, parts[1].longest),
+        (*tokens, *indices),
+        Options(*options[:5], tuple(bounds), *longest),
         lambda output: nested.jagged_like(inputs[0], output, watched),
     )
+
+
+def _position(indices: list[torch.Tensor], index: torch.Tensor) -> int:
+    """Where offsets or lengths stand among the call's tensors. Those not yet there are added."""
+    for position, known in enumerate(indices):
+        if known is index:
+            return len(NAMES) + position
+    indices.append(index)
+    return len(NAMES) + len(indices) - 1
 
 
 def _pack_strided(inputs: Tensors, options: Options, dry: bool) -> Packed:

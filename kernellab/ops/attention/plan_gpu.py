@@ -1,10 +1,9 @@
-"""Choosing tiles and a schedule for the Triton kernels.
+"""The launches of the Triton kernels, and the order in which their programs take tiles.
 
 A program owns one tile of one head of one sequence, and passes over the tiles of the other side. It owns
 queries in the forward pass and for the query's gradient, and keys for the other two gradients.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,36 +11,29 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.ops.attention.problem import Options, Problem
+from kernellab.ops.attention.tile_sizes import (
+    ATTEND,
+    HUGE,
+    KEY_GRADIENTS,
+    LONG,
+    MEDIUM,
+    QUERY_GRADIENTS,
+    TINY,
+    Card,
+    Tile,
+    choose_tile,
+)
 from kernellab.ops.attention.walk import MASK, ROW_TERMS, STATISTICS, Walk
 from kernellab.runtime.layout import ALIGNMENT
-
-ATTEND, QUERY_GRADIENTS, KEY_GRADIENTS = "attend", "query_gradients", "key_gradients"
-TINY, MEDIUM, LONG = range(3)
 
 SEQUENCES_PER_LISTER = 32
 _TINY_LENGTH = 32
 _MEDIUM_LENGTH = 256
+_HUGE_MEAN_LENGTH = 2048
 _WORTH_A_LAUNCH = 2048
 _MOST_HEADS_TOGETHER = 16
 _FARTHEST_NEAR_STRIDE = 2**22
 _NO_LIMIT = 2**31 - 1
-
-
-class Card(NamedTuple):
-    capability: int
-    shared_bytes: int
-    """The most that one program can have."""
-
-
-H100 = Card(90, 227 << 10)
-
-
-class Tile(NamedTuple):
-    owned: int
-    passing: int
-    warps: int
-    stages: int
-    registers: int | None = None
 
 
 @dataclass(frozen=True)
@@ -63,10 +55,11 @@ class Build:
     """Whether products are taken in float32, as neither the interpreter nor sm_75 has them for bfloat16."""
     careful: bool
     """Whether to subtract a peak before scaling, which costs an operation and survives huge scores."""
-    two_loops: bool = False
-    tma: bool = False
-    full: bool = False
-    once: bool = False
+    once: bool
+    """Whether one passing tile holds a whole sequence. Without the loop, half the registers will do."""
+    grouped: bool
+    """Whether a key's gradient is summed over several heads."""
+    bulk: bool
 
 
 class Launch(NamedTuple):
@@ -78,35 +71,6 @@ class Launch(NamedTuple):
     listing: tuple[int, ...] | None
     """The arguments of `list_tiles`, if that runs first to tell the programs their tiles."""
     detail: str
-
-
-# For each kernel and width, in bytes, of a row: the tiles for tiny, medium and long sequences.
-_HOPPER = {
-    ATTEND: {
-        128: (Tile(32, 32, 1, 1), Tile(64, 32, 4, 2), Tile(128, 64, 8, 3)),
-        256: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 2), Tile(128, 128, 8, 3)),
-        512: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 2), Tile(64, 32, 4, 2)),
-    },
-    QUERY_GRADIENTS: {
-        128: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 2), Tile(128, 64, 8, 3)),
-        256: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 2), Tile(128, 64, 8, 3)),
-        512: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 2), Tile(64, 32, 4, 2)),
-    },
-    KEY_GRADIENTS: {
-        128: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 2), Tile(128, 64, 8, 3)),
-        256: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 2), Tile(128, 64, 8, 3)),
-        512: (Tile(32, 32, 8, 1), Tile(32, 32, 8, 1), Tile(32, 32, 8, 1)),
-    },
-}
-
-
-@functools.cache
-def card_of(device: torch.device) -> Card:
-    """The interpreter runs an H100's plans."""
-    if device.type != "cuda":
-        return H100
-    card: Any = torch.cuda.get_device_properties(device)
-    return Card(10 * card.major + card.minor, card.shared_memory_per_block_optin)
 
 
 def tf32_allowed(query: torch.Tensor) -> bool:
@@ -123,17 +87,13 @@ def plan_launches(
     return tuple(launch for kernel in kernels for launch in planner.launches(kernel))
 
 
-def choose_tile(kernel: str, size: int, columns: int, dtype: torch.dtype, plain: bool, card: Card) -> Tile:
-    if not plain or dtype == torch.float32 or card.capability != 90:
-        return Tile(32 if columns <= 128 else 16, 32 if columns <= 64 else 16, 4, 1)
-    return _HOPPER[kernel][2 * columns][size]
-
-
 class _Planner:
     def __init__(self, problem: Problem, options: Options, walk: Walk, card: Card, tf32: bool) -> None:
         self.problem, self.options, self.walk, self.card = problem, options, walk, card
         self.columns = max(64, 1 << (max(problem.dim, problem.value_dim, 1) - 1).bit_length())
-        self.precision = "tf32" if tf32 else "tf32x3"
+        # Three TF32 products of the factors' high and low halves are as accurate as one in float32.
+        has_tf32 = problem.dtype == torch.float32 and card.capability >= 80
+        self.precision = ("tf32" if tf32 else "tf32x3") if has_tf32 else "ieee"
         matrices = [at for at in range(len(walk.operands)) if at not in (MASK, STATISTICS, ROW_TERMS)]
         self.vector = min(self._vector(at) for at in matrices)
         self.mask_vector = self._vector(MASK) if walk.operands[MASK] else 1
@@ -159,6 +119,8 @@ class _Planner:
         if max(longest) <= _TINY_LENGTH:
             return [self._launch(kernel, TINY, 0, _NO_LIMIT)]
         size = MEDIUM if min(longest) <= _MEDIUM_LENGTH else LONG
+        if min(problem.tokens) >= _HUGE_MEAN_LENGTH * (problem.sequences or 1):
+            size = HUGE
         mostly_tiny = (
             problem.sequences is not None
             and max(problem.tokens) <= 2 * _TINY_LENGTH * walk.sequences
@@ -173,21 +135,24 @@ class _Planner:
         return [self._launch(kernel, size, 0, _NO_LIMIT)]
 
     def _launch(self, kernel: str, size: int, shortest: int, longest: int) -> Launch:
-        """For the sequences whose owned side has a length in this range."""
+        """For the sequences whose longer side has a length in this range."""
         problem, walk = self.problem, self.walk
-        tile = choose_tile(kernel, size, self.columns, problem.dtype, self.vector > 1, self.card)
+        tile = choose_tile(kernel, size, self.columns, self.vector > 1, walk, self.card)
         side = int(kernel == KEY_GRADIENTS)
         heads, tokens = (problem.heads, problem.shared_heads)[side], problem.tokens[side]
         tiles = max(1, -(-min(longest, (walk.longest_query, walk.longest_key)[side]) // tile.owned))
         slots, listing = walk.sequences * tiles, None
         # A sequence fills all of its tiles but the last.
-        most_filled = max(1, tokens // tile.owned + min(walk.sequences, tokens // max(shortest, 1)))
+        most_filled = max(
+            1, tokens // tile.owned + min(walk.sequences, sum(problem.tokens[:2]) // max(shortest, 1))
+        )
         if problem.sequences is not None and tiles > 2 and slots > 1.5 * most_filled:
             slots = most_filled
             listing = (
-                *walk.steps[2 * side : 2 * side + 2],
-                tokens,
+                *walk.steps[:4],
+                *problem.tokens[:2],
                 walk.sequences,
+                side,
                 tile.owned,
                 shortest,
                 slots,
@@ -209,11 +174,14 @@ class _Planner:
         )
         detail = f"tiles of {tile.owned} {('queries', 'keys')[side]} by {tile.passing}"
         detail += ", with 16-byte accesses" if self.vector > 1 else ", element by element"
+        detail += " by the copy engine" * tile.bulk
         if shortest or longest != _NO_LIMIT:
             detail += f", for lengths {'above' if shortest else 'up to'} {_TINY_LENGTH}"
         if listing:
             detail += "; a small launch before it lists them, longest sequence first"
-        return Launch(kernel, self._build(tile), tile, slots * heads, arguments, listing, detail)
+        return Launch(
+            kernel, self._build(kernel, size, tile), tile, slots * heads, arguments, listing, detail
+        )
 
     def _strides(self) -> list[int]:
         """In vectors, as multiplying by a constant is what shows the compiler their alignment."""
@@ -224,7 +192,7 @@ class _Planner:
             for stride in each
         ]
 
-    def _build(self, tile: Tile) -> Build:
+    def _build(self, kernel: str, size: int, tile: Tile) -> Build:
         problem, mask = self.problem, self.walk.operands[MASK]
         lacks_bfloat16 = problem.device.type == "cpu" or self.card.capability < 80
         return Build(
@@ -236,9 +204,10 @@ class _Planner:
             mask=mask.dtype if mask else None,
             mask_vector=self.mask_vector,
             dropout=self.walk.drop_below > 0,
-            precision=self.precision
-            if problem.dtype == torch.float32 and self.card.capability >= 80
-            else "ieee",
+            precision=self.precision,
             widen=problem.dtype == torch.bfloat16 and lacks_bfloat16,
             careful=mask is not None or problem.dtype == torch.float32,
+            once=size == TINY and tile.passing >= _TINY_LENGTH and self.vector > 1,
+            grouped=kernel == KEY_GRADIENTS and problem.heads != problem.shared_heads,
+            bulk=tile.bulk,
         )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -22,6 +22,9 @@ OUTPUT_GRADIENT, QUERY_GRADIENT, KEY_GRADIENT, VALUE_GRADIENT, ROW_TERMS = range
 DROPOUT_BITS = 24
 MIXERS = (0x85EBCA6B, 0xC2B2AE35)
 """MurmurHash3's multipliers. Dropout hashes a weight's position, so no pass has to store the mask."""
+
+Run = Callable[[Sequence[int], Sequence[int], int, int], None]
+"""Given the addresses of the operands, of the bounds and of the seed, and the first head's number."""
 
 
 class Walk(NamedTuple):

@@ -5,6 +5,7 @@ calls. `bind` does everything else once.
 """
 
 import bisect
+import contextvars
 import ctypes
 import functools
 import itertools
@@ -93,6 +94,13 @@ def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[flo
         arguments = _nest(variant, itertools.chain(leading, fixed), varying)
         run(*arguments, *rest, stream=current_stream(device))
 
+    def launch_with_scratch(*leading: int) -> None:
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.uint8, device=f"cuda:{device}"))
+        launch(*leading)
+
+    if _compiled(variant, device).metadata.global_scratch_size:
+        # In a copy of the context, so that an allocator of the user's own stays in place.
+        return lambda *leading: contextvars.copy_context().run(launch_with_scratch, *leading)
     return launch
 
 
