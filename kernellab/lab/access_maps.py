@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernellab.lab.tracer.trace import SECTOR, Access, Region, Trace, bytes_at
+from kernellab.lab.tracer.trace import SECTOR, Access, Region, Trace, bytes_at, distinct
 
 UNTOUCHED, SHARED = -1, -2
 _USUAL_COLUMNS = 32
@@ -66,7 +66,7 @@ class MemoryMap:
         for access in (access for access in self.accesses if access.program == program):
             touched = access.touched()
             self._raise(marks, bytes_at(access.masked, access.width), Mark.MASKED)
-            self._raise(marks, bytes_at(np.unique(touched // SECTOR) * SECTOR, SECTOR), Mark.FETCHED)
+            self._raise(marks, bytes_at(distinct(touched // SECTOR) * SECTOR, SECTOR), Mark.FETCHED)
             self._raise(marks, bytes_at(access.strays, access.width), Mark.STRAY)
             self._raise(marks, touched[~self._owned[touched]], Mark.STRAY)
             if access.kind == "atomic":

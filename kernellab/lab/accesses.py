@@ -13,7 +13,7 @@ from kernellab.lab.text import byte_size, counted
 from kernellab.lab.tracer.running import Tracer
 from kernellab.lab.tracer.stops import Stop
 from kernellab.lab.tracer.tensors import isolated, span
-from kernellab.lab.tracer.trace import Trace
+from kernellab.lab.tracer.trace import Trace, distinct
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.backends import has_triton
 
@@ -54,8 +54,8 @@ def draw_accesses(
     each byte that was read or written, once. `start` is the program shown first.
     """
     call = Call.checked("draw_accesses", function, arguments, keywords)
-    spans = {(t.untyped_storage().data_ptr(), *span(t), t.itemsize) for t in call.tensors()}
-    _require_small(sum((high - low) // itemsize for _, low, high, itemsize in spans), len(spans), "inputs")
+    sizes = {(t.data_ptr(), max(t.numel(), len(range(*span(t), t.itemsize)))) for t in call.tensors()}
+    _require_small(sum(size for _, size in sizes), len(sizes), "inputs")
     if has_triton():
         trace, remark = _run(call)
         call.record(_VIEW, lambda: {"trace": trace.to_document(), "remark": remark})
@@ -115,4 +115,4 @@ def _least_bytes(call: Call, trace: Trace, least: Any) -> int:
     touched: dict[tuple[int, bool], list[Any]] = {}
     for access in trace.accesses:
         touched.setdefault((access.region, access.kind.endswith("read")), []).append(access.touched())
-    return sum(len(np.unique(np.concatenate(parts))) for parts in touched.values())
+    return sum(len(distinct(np.concatenate(parts))) for parts in touched.values())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ipywidgets as widgets
 
+from kernellab.lab.any_triton import triton
 from kernellab.lab.machine_code import PICKED_OUT, MachineCode
 from kernellab.lab.recordings import Call, Unrecorded
 from kernellab.lab.text import byte_size, html, html_block
@@ -22,9 +23,7 @@ _CARDS = {"T4": 75, "A100": 80, "H100": 90}
 _MOST_KERNELS = 4
 _VIEW = "compiled"
 _LISTINGS = {"figures only": "", "Triton IR": "ir", "PTX": "ptx"}
-_CODE = (
-    '<pre style="flex:1;min-width:0;max-height:26em;overflow:auto;white-space:pre;line-height:1.3">{}</pre>'
-)
+_CODE = '<pre style="flex:1;width:0;max-height:26em;overflow:auto;white-space:pre;line-height:1.3">{}</pre>'
 
 
 def _widths(counts: dict[str, int]) -> str:
@@ -114,9 +113,8 @@ def compiled(
     call = Call.checked("compiled", function, arguments, keywords)
     if not isinstance(card, str) or card not in _CARDS:
         raise ValueError(f"compiled(): card must be one of {', '.join(_CARDS)}, but got {card!r}")
-    if has_triton():
-        import triton
-
+    # With TRITON_INTERPRET=1, Triton compiles nothing. A recording is then better than an error.
+    if has_triton() and not (triton.knobs.runtime.interpret and call.load(_VIEW)):
         code_for = functools.cache(functools.partial(_compile, _launches(call)))
         call.record(
             _VIEW, lambda: {"triton": triton.__version__, **{card: code_for(card) for card in _CARDS}}

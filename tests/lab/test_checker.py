@@ -1,5 +1,7 @@
+import _thread
 import runpy
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
@@ -10,6 +12,8 @@ from kernellab.lab.checker.catalogue import by_lesson
 from kernellab.lab.checker.checking import judge, time_on_device
 from kernellab.lab.checker.inputs import blank, numbered
 from kernellab.lab.exercises import lesson01, lesson02, lesson03
+from kernellab.lab.tracer import stops
+from kernellab.lab.tracer.schedule import Turns
 from tests.lab.kernels import chained, copier
 
 EXERCISES = [exercise for lesson in by_lesson().values() for exercise in lesson]
@@ -177,6 +181,29 @@ def test_torch_is_as_it_was_after_a_check():
     state = torch.get_rng_state()
     assert lab.check("cat-runs", lesson01.cat_runs).passed
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.triton
+def test_an_interrupt_ends_the_programs_and_leaves_triton_as_it_was(monkeypatch):
+    from triton import language
+
+    load, threads, poll = language.load, set(threading.enumerate()), Turns.poll
+
+    interrupts = [_thread.interrupt_main]
+
+    def interrupt_once(turns):
+        if interrupts:
+            interrupts.pop()()
+        poll(turns)
+
+    monkeypatch.setattr(stops, "MOST_TURNS_IN_A_PROGRAM", 10**9)
+    monkeypatch.setattr(Turns, "poll", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        lab.check("copy-vector", copier("loop"))
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(60)
+    assert language.load is load and set(threading.enumerate()) <= threads
+    assert lab.check("copy-vector", copier("floor")).kind == "unwritten output"
 
 
 def test_bad_calls_say_what_exists():

@@ -58,7 +58,7 @@ def test_lanes_out_of_bounds_are_drawn_and_not_carried_out():
 @pytest.mark.parametrize(
     ("function", "argument", "said"),
     [
-        (kl.triu, torch.empty(512, 512), "Make the inputs 4 times smaller"),
+        (kl.triu, torch.empty(1).expand(512, 512), "Make the inputs 4 times smaller"),
         (kl.cat, [torch.ones(1) for _ in range(16)], "Pass fewer"),
         (pr21067.before, torch.empty(2000, 1, 1), "over 1,024 programs"),
         (torch.triu, torch.ones(2, 2), "ran no Triton kernel"),
@@ -100,6 +100,8 @@ def test_recordings_stand_in_for_triton_but_only_for_the_same_call(tmp_path, mon
     monkeypatch.setenv(recordings.RECORD_INTO, str(tmp_path / "lesson"))
     call = (copier(""), torch.rand(512), torch.rand(512), 512)
     picture, code = lab.draw_accesses(*call), lab.compiled(*call, card="T4")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert "Recorded with Triton" in repr(lab.compiled(*call))
     for module in (accesses, compiler_view):
         monkeypatch.setattr(module, "has_triton", lambda: False)
 

@@ -72,7 +72,7 @@ class Access(NamedTuple):
 
     def touched(self) -> Any:
         """The distinct bytes."""
-        return np.unique(bytes_at(self.offsets, self.width))
+        return bytes_at(distinct(self.offsets), self.width)
 
 
 class Traffic(NamedTuple):
@@ -84,7 +84,7 @@ class Traffic(NamedTuple):
     @classmethod
     def of(cls, accesses: Iterable[Access]) -> "Traffic":
         touched = [access.touched() for access in accesses]
-        sectors = sum(len(np.unique(offsets // SECTOR)) for offsets in touched)
+        sectors = sum(len(distinct(offsets // SECTOR)) for offsets in touched)
         return cls(sum(map(len, touched)), SECTOR * sectors)
 
     @property
@@ -136,6 +136,12 @@ class Trace:
 
 def _tupled(fields: Iterable[Any]) -> list[Any]:
     return [tuple(field) if isinstance(field, list) else field for field in fields]
+
+
+def distinct(values: Any) -> Any:
+    """As `np.unique`, which is many times slower on values that are nearly in order."""
+    ordered = np.sort(values)
+    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
 
 
 def bytes_at(offsets: Any, width: int) -> Any:
