@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from kernellab.lab.tracer.tensors import MARGIN, POISON, is_plain, storage_bytes
+from kernellab.lab.tracer.tensors import MARGIN, is_plain
 from kernellab.lab.tracer.trace import Region, View
 
 _NOWHERE = View("no tensor", (0,), (1,), 0, 1)
@@ -19,10 +19,8 @@ class Memory(TorchFunctionMode):
     That is how an address in a pointer table leads back to its tensor.
     """
 
-    def __init__(self, poisons: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.poisons = poisons
-        """Whether to fill what `torch.empty` gives, which is often zeros by luck."""
         self.copied: list[tuple[str, str]] = []
         """Each torch function that made new values from a named floating tensor, with that name."""
         # Region 0 takes the addresses near null, which is where an empty tensor points.
@@ -43,17 +41,15 @@ class Memory(TorchFunctionMode):
         for value in (*args[:1], result):
             if type(value) is torch.Tensor:
                 self.add(value)
-        if self.poisons and is_plain(result):
-            self._inspect(getattr(function, "__name__", ""), args[0] if args else None, result)
+        if args and is_plain(args[0]) and is_plain(result):
+            self._note_copy(getattr(function, "__name__", ""), args[0], result)
         return result
 
-    def _inspect(self, function: str, source: Any, result: torch.Tensor) -> None:
-        if "empty" in function:
-            storage_bytes(result).fill_(POISON)
-        elif is_plain(source) and source.is_floating_point() and not function.startswith("new_"):
-            number = self.add(source)
-            if number in self._named and number != self.add(result) and not function.endswith("_like"):
-                self.copied.append((function, self.regions[number].name))
+    def _note_copy(self, function: str, source: torch.Tensor, result: torch.Tensor) -> None:
+        allocates = function.startswith("new_") or function.endswith("_like")
+        number = self.add(source)
+        if source.is_floating_point() and not allocates and number in self._named - {self.add(result)}:
+            self.copied.append((function, self.regions[number].name))
 
     def add(self, tensor: torch.Tensor, name: str = "") -> int:
         """A name makes the tensor one of its region's views. Gives the region's number."""

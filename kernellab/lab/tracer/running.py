@@ -4,12 +4,13 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from kernellab.bench.poison import PoisonedAllocations
 from kernellab.lab.functions import name_of, plain_function, referred_to
 from kernellab.lab.tracer import stops
 from kernellab.lab.tracer.memory import Memory
@@ -50,7 +51,7 @@ class Tracer:
 
     def __init__(self, schedule: Schedule = IN_ORDER, poisons: bool = False) -> None:
         self.poisons = poisons
-        self.memory = Memory(poisons)
+        self.memory = Memory()
         self.trace = Trace(self.memory.regions)
         self.launches: list[Launch] = []
         self._schedule = schedule
@@ -73,7 +74,8 @@ class Tracer:
         code = plain_function(function)
         for name, tensor in named_tensors(referred_to(code) if code else {}):
             self.memory.add_result(tensor, name)
-        with caught_launches(self._launch), self.memory, bounded_python(function):
+        allocations = PoisonedAllocations() if self.poisons else nullcontext()
+        with caught_launches(self._launch), allocations, self.memory, bounded_python(function):
             result = function(*arguments, **keywords)
         for name, tensor in named_tensors(result, "result"):
             self.memory.add_result(tensor, name)

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 
 MARGIN = 4096
-POISON = 0xFF
-"""Bytes of this value make NaN in every floating type, and -1 in an integer."""
 _ALIGNMENT = 64
 
 
