@@ -83,32 +83,22 @@ class Ranking(Report):
         return {op: sum(site.saved_us or 0 for site in self.sites if site.op == op) for op in winners}
 
     def _page(self) -> Page:
-        header = (
-            "",
-            "op",
-            "site",
-            "calls",
-            "torch",
-            "kernellab",
-            "floor",
-            "saved",
-            "planning",
-            "path",
-            "verdict",
-        )
+        header = ("", "op", "site", "verdict", "calls", "torch", "kernellab", "floor", "saved", "planning")
         rows = [
             (
                 str(place),
-                site.op,
+                site.op.removeprefix("scaled_dot_product_"),
                 site.site,
+                site.verdict,
                 f"{site.calls:,}",
                 *map(_ms, (site.torch_us, site.kernellab_us, site.floor_us, site.saved_us, site.planning_us)),
-                site.path,
-                site.verdict,
             )
             for place, site in enumerate(self.sites, start=1)
         ]
-        reasons = [f"{place}. {site.reason}" for place, site in enumerate(self.sites, start=1)]
+        places: dict[str, list[str]] = {}
+        for place, site in enumerate(self.sites, start=1):
+            places.setdefault(site.reason, []).append(str(place))
+        reasons = [f"{', '.join(numbers)}: {reason}." for reason, numbers in places.items() if reason]
         legend = (
             f"Times are ms over all of a site's calls, on {self.results.machine.name}. "
             "Planning comes on top, the first time that a layout is met."

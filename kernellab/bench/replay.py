@@ -143,4 +143,4 @@ def _planning_us(call: partial[object], device: torch.device) -> float:
 
 
 def _how(explanation: Explanation) -> str:
-    return "; ".join(dict.fromkeys(f"{step.path}: {step.detail}" for step in explanation.launches))
+    return "; ".join(dict.fromkeys(f"path {step.path!r} ({step.detail})" for step in explanation.launches))

@@ -49,6 +49,8 @@ def operation_named(caller: str, name: Any) -> Operation:
 
 
 def with_our_names(kwargs: dict[str, Any]) -> dict[str, Any]:
+    if _SYNONYMS.keys().isdisjoint(kwargs):
+        return kwargs
     return {_SYNONYMS.get(name, name): value for name, value in kwargs.items()}
 
 

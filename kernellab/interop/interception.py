@@ -10,6 +10,7 @@ from contextlib import ContextDecorator
 from typing import Any, Self
 
 import torch
+from torch.backends.cuda import flash_sdp_enabled, mem_efficient_sdp_enabled
 from torch.overrides import TorchFunctionMode
 
 from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, attention_options, run_body
@@ -29,6 +30,7 @@ _UNFUSED = (
     "which torch turns off inside the block: time the whole model with and without it."
 )
 
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _is_compiling = torch.compiler.is_dynamo_compiling
 _thread = threading.local()
 
@@ -84,11 +86,13 @@ class _Interceptor(TorchFunctionMode):
         self.open: list[tuple[Listener, int]] = []
         self.listeners: list[Listener] = []
         self.calls = 0
+        self._audiences: dict[str, tuple[list[Listener], list[Listener]]] = {}
         self._forms = find_forms()
         self._watched = {*self._forms, *COMPOSITES}
 
     def gather(self) -> None:
         self.listeners = list(dict.fromkeys(listener for listener, _ in self.open))
+        self._audiences = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -104,23 +108,34 @@ class _Interceptor(TorchFunctionMode):
         form = self._forms.get(func)
         if form is None:
             return self._look_inside(func, types, args, kwargs)
-        listeners = [listener for listener in self.listeners if form.operation.name in listener._names]
-        if not listeners:
+        recorders, patches = self._audiences.get(form.name) or self._find_audience(form)
+        if not (recorders or patches):
             return func(*args, **kwargs)
         refusal = form.missing or _left_to_torch(form.name, types)
-        our_kwargs = kwargs and with_our_names(kwargs)
-        seen = [None if refusal else listener._before(form, args, our_kwargs) for listener in listeners]
-        redirected = not refusal and any(listener.redirects for listener in listeners)
-        if redirected:
+        our_kwargs = with_our_names(kwargs)
+        seen = (
+            [None if refusal else one._before(form, args, our_kwargs) for one in recorders]
+            if recorders
+            else ()
+        )
+        if patches and not refusal:
             try:
                 result = form.operation.function(*args, **our_kwargs)
             except REFUSALS as error:
-                redirected, refusal = False, first_line(error)
-        if not redirected:
+                refusal = first_line(error)
+        if refusal or not patches:
             result = func(*args, **kwargs)  # If the call is simply wrong, the error is torch's own.
-        for listener, one in zip(listeners, seen, strict=True):
-            listener._after(form.name, one, refusal)
+        for patch in patches:
+            patch._after(form.name, None, refusal)
+        for at, recorder in enumerate(recorders):
+            recorder._after(form.name, seen[at], refusal)
         return result
+
+    def _find_audience(self, form: Form) -> tuple[list[Listener], list[Listener]]:
+        told = [listener for listener in self.listeners if form.operation.name in listener._names]
+        audience = [one for one in told if not one.redirects], [one for one in told if one.redirects]
+        self._audiences[form.name] = audience
+        return audience
 
     def _look_inside(self, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         subclassed = [kind for kind in types if kind not in PLAIN_TYPES]
@@ -140,15 +155,16 @@ class _Interceptor(TorchFunctionMode):
 
 def _left_to_torch(name: str, types: Sequence[type]) -> str:
     """Why a call that our function might accept must go to torch all the same."""
-    plain = torch.Tensor.__torch_dispatch__
     for kind in types:
         # Our functions judge a subclass with operations of its own, such as a jagged tensor, themselves.
-        if kind not in PLAIN_TYPES and getattr(kind, "__torch_dispatch__", plain) is plain:
+        if (
+            kind not in PLAIN_TYPES
+            and getattr(kind, "__torch_dispatch__", _PLAIN_DISPATCH) is _PLAIN_DISPATCH
+        ):
             return _overridden_by(kind)
     if is_traced():
         return "a tracer or a dispatch mode is watching, and expects torch's operators"
-    cuda = torch.backends.cuda
-    if name == ATTENTION and not (cuda.flash_sdp_enabled() and cuda.mem_efficient_sdp_enabled()):
+    if name == ATTENTION and not (flash_sdp_enabled() and mem_efficient_sdp_enabled()):
         return "the program chose among torch's attention kernels, as with sdpa_kernel()"
     return ""
 

@@ -9,7 +9,7 @@ def test_rows_depend_on_the_seed_alone_and_span_every_operation_and_size(device,
     rows = random_workloads(200, 7, device)
     assert rows[:20] == random_workloads(20, 7, device)
     assert [row.args for row in rows[:20]] != [row.args for row in random_workloads(20, 8, device)]
-    assert {row.op for row in rows} >= set(OPERATIONS) and len({row.name for row in rows}) == 200
+    assert {row.op for row in rows} == set(OPERATIONS) and len({row.name for row in rows}) == 200
     sizes = list(map(estimate_bytes, rows))
     assert min(sizes) < 10**4 and 4 * 10**8 < max(sizes) < 10**10
     save(rows, tmp_path / "rows.json")
@@ -17,7 +17,7 @@ def test_rows_depend_on_the_seed_alone_and_span_every_operation_and_size(device,
 
 
 def test_the_rows_are_valid_calls():
-    rows = [row for row in random_workloads(300, 1) if estimate_bytes(row) < 10**6 and row.op in OPERATIONS]
+    rows = [row for row in random_workloads(300, 1) if estimate_bytes(row) < 10**6]
     assert len(rows) > 30
     for row in rows:
         args, kwargs = build(row)

@@ -89,6 +89,7 @@ def test_attention_takes_its_shapes_in_order_and_lengths_for_a_packed_batch(read
         ("cat,4x8,f32,1.5", "dim: expected a whole number"),
         ("cat,4x8,f32,1,2", "diagonal: cat takes none"),
         ("cat,4,8,f32,1,2", "it has 6 cells"),
+        ("cumsum,4x8", "dim: cumsum needs one"),
         ("varlen_attention,2x8", "lengths: varlen_attention needs one"),
         ("triu,4x8 + 4x8", "shape: expected one shape"),
         ('cat,"4x8\ncat,4x8', "a quotation mark is not closed"),
