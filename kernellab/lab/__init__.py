@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kernellab.lab.launch_pictures import draw_launches
     from kernellab.lab.listing import source
     from kernellab.lab.memory_pictures import draw_copies, draw_memory
+    from kernellab.lab.own_functions import explore_function
     from kernellab.lab.prediction import predict
     from kernellab.lab.sources import has_triton, triton_device
     from kernellab.lab.timings import measure
@@ -27,6 +28,7 @@ __all__ = [
     "draw_memory",
     "exercise",
     "explore",
+    "explore_function",
     "has_triton",
     "measure",
     "predict",
@@ -48,6 +50,7 @@ _MODULES = {
     "draw_memory": "memory_pictures",
     "exercise": "checker.catalogue",
     "explore": "explorer",
+    "explore_function": "own_functions",
     "has_triton": "sources",
     "measure": "timings",
     "predict": "prediction",

@@ -1,0 +1,65 @@
+import pytest
+import torch
+from torch.overrides import has_torch_function
+
+from kernellab import lab
+
+pytest.importorskip("ipywidgets")
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    monkeypatch.setattr("kernellab.lab.own_functions._SECONDS", 0.005)
+    monkeypatch.setattr("kernellab.lab.sources.bandwidth", lambda device, threads: 10.0)
+
+
+def square(side, dtype=torch.float32, device="cpu"):
+    return torch.rand(side, side, dtype=dtype, device=device)
+
+
+def legend(explorer):
+    return [text.get_text() for text in explorer.picture.figure.axes[0].get_legend().get_texts()][:-1]
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_any_function_is_timed_plain_and_patched(where):
+    seen = set()
+
+    def noisy(x):
+        seen.add((len(x), x.dtype, has_torch_function((x,))))
+        return {"sum": torch.cat([x.tril_(), torch.rand_like(x)]).sum(0)}
+
+    explorer = lab.explore_function(
+        noisy, square, side=[4, 8], dtype=[torch.float32, torch.float64], device=where
+    )
+    assert legend(explorer) == ["kernellab", "torch"] and "Timed live" in explorer.picture.description
+    explorer.controls["dtype"].value = "float64"
+    assert len(seen) == 8 and "dtype float64" in explorer.picture.description
+
+
+def test_a_result_that_changes_under_the_patch_is_marked():
+    explorer = lab.explore_function(lambda x: x + has_torch_function((x,)), square, side=[4])
+    assert legend(explorer) == ["kernellab: wrong", "torch"]
+
+
+def test_a_version_of_an_operation_races_torchs_and_ours():
+    def masked(matrix, k):
+        return matrix * torch.ones_like(matrix).triu(k if len(matrix) < 8 else 0)
+
+    explorer = lab.explore_function(masked, lambda side: (square(side).T, 1), like=torch.triu, side=[4, 8])
+    assert legend(explorer) == ["kernellab", "torch", "masked: wrong at ×"]
+
+
+@pytest.mark.parametrize("like", [None, "triu"])
+def test_a_size_that_fails_is_named_and_the_others_are_drawn(like):
+    explorer = lab.explore_function(torch.triu, square, like=like, side=[4, 8, 10**8])
+    assert "side 100000000: skipped" in explorer.picture.figure.get_supxlabel()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({}, "name a setting"), ({"side": []}, "no values"), ({"side": [2], "like": "add"}, "one of")],
+)
+def test_bad_settings_are_refused(settings, words):
+    with pytest.raises(ValueError, match=words):
+        lab.explore_function(torch.triu, square, **settings)
