@@ -60,13 +60,12 @@ def components(tensor: torch.Tensor) -> tuple[Integers, Integers, Integers]:
 
 
 def strided_nested(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:
-    """A strided nested view of a contiguous tensor, whose first dim is cut into sequences."""
+    """A contiguous tensor with its first dim cut into sequences: a view, unless it needs a gradient."""
+    if tokens.requires_grad:
+        # Torch's derivative of the view takes a gradient's buffer as it lies, whatever its strides.
+        return torch.nested.as_nested_tensor(list(tokens.split(lengths.tolist())))
     sizes = np.tile(np.array(tokens.shape, np.int64), (len(lengths), 1))
     sizes[:, 0] = lengths
     strides = np.tile(np.array(dense_strides(tokens.shape), np.int64), (len(lengths), 1))
     offsets = (lengths.cumsum() - lengths) * tokens.shape[1:].numel()
-    view = torch._nested_view_from_buffer(tokens.view(-1), *map(torch.from_numpy, (sizes, strides, offsets)))
-    if view.requires_grad:
-        # Torch's derivative of this view takes a gradient's buffer as it lies, whatever its strides.
-        view.register_hook(lambda gradient: gradient.contiguous())
-    return view
+    return torch._nested_view_from_buffer(tokens.view(-1), *map(torch.from_numpy, (sizes, strides, offsets)))

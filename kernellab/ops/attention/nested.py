@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from kernellab.ops.attention.problem import ABSENT, NAMES, SDPA, Options, Tensors
-from kernellab.ops.attention.storage import Integers, packed_view
+from kernellab.ops.attention.storage import Integers, PackedView, packed_view
 from kernellab.ops.cat.api import cat
 from kernellab.runtime import nested
 from kernellab.runtime.torch_state import is_plain_call
@@ -70,12 +70,14 @@ def _pack_strided(inputs: Tensors, options: Options, dry: bool) -> Packed:
     for name, tensor in zip(NAMES, inputs, strict=True):
         sizes, strides, offsets = _tokens_first(name, tensor)
         view = packed_view(sizes, strides, offsets)
-        if view is not None:
-            packed = tensor.values().as_strided(*view)
-        elif dry:
+        if view is None and dry:
             packed = tensor.values().new_empty((int(sizes[:, 0].sum()), *sizes[0, 1:]))
+        elif view is None:
+            packed = cat(_sequences(tensor))
+        elif tensor.requires_grad and torch.is_grad_enabled():
+            packed = _InPlace.apply(view, *_sequences(tensor))
         else:
-            packed = cat([component.movedim(-2, 0) for component in tensor.unbind()])
+            packed = tensor.values().as_strided(*view)
         copied += [name] * (view is None)
         tokens.append(packed.movedim(0, -2))
         lengths.append(sizes[:, 0])
@@ -108,6 +110,23 @@ def _tokens_first(name: str, tensor: torch.Tensor) -> tuple[Integers, Integers, 
     if (sizes[:, 1:] != sizes[0, 1:]).any():
         raise RuntimeError(f"{SDPA}(): only the tokens of {name} may be ragged, but its heads or its dim are")
     return sizes, strides, offsets
+
+
+def _sequences(tensor: torch.Tensor) -> Tensors:
+    return (tensor.transpose(1, 2) if tensor.dim() == 4 else tensor).unbind()
+
+
+class _InPlace(torch.autograd.Function):
+    """The packed view. Torch's own derivative would give gradients with gaps, which it cannot go on with."""
+
+    @staticmethod
+    def forward(ctx: Any, view: PackedView, *sequences: torch.Tensor) -> torch.Tensor:
+        ctx.lengths = [len(sequence) for sequence in sequences]
+        return sequences[0].as_strided(*view)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        return None, *gradients[0].split(ctx.lengths)
 
 
 def _nest(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:
