@@ -56,7 +56,7 @@ def elements(tensor):
 
 
 def check(function, *arguments, nest=None, **keywords):
-    """`nest` makes query, key and value from the tensors among the first three arguments. Gives the output."""
+    """`nest` makes query, key and value from the first three arguments. Gives the output."""
     operation = OPERATIONS[function.__name__]
     given = [tensor.detach().requires_grad_() for tensor in arguments[:3]]
     exact = [tensor.detach().double().requires_grad_() for tensor in given]

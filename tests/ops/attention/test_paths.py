@@ -1,4 +1,4 @@
-"""Each way in which the kernels are built and scheduled, with proof that it ran. Fit for compute-sanitizer."""
+"""Each way in which the kernels are built and scheduled, with proof that it ran. All are small."""
 
 import numpy as np
 import pytest

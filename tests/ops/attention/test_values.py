@@ -1,4 +1,4 @@
-"""Edge cases with known answers. Query and key are zeros unless given, so that visible keys weigh the same."""
+"""Edge cases with known answers. Query and key are zeros unless given, so all keys weigh the same."""
 
 import pytest
 import torch
