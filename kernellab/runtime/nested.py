@@ -1,6 +1,6 @@
 """Taking nested tensors apart and putting them together. This module alone touches their private parts."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -10,6 +10,15 @@ from torch.nested._internal.nested_tensor import NestedTensor, nested_view_from_
 from kernellab.runtime.layout import dense_strides
 
 Integers = npt.NDArray[np.int64]
+
+
+class Jagged(NamedTuple):
+    values: torch.Tensor
+    offsets: torch.Tensor
+    lengths: torch.Tensor | None
+    ragged_dim: int
+    longest: int | None
+    """None unless it is cached."""
 
 
 def is_jagged(tensor: Any) -> bool:
@@ -22,19 +31,10 @@ def any_requires_grad(first: Any, second: Any, third: Any) -> Any:
         return first.requires_grad or second.requires_grad or third.requires_grad
 
 
-def open_jagged(tensor: Any, watched: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None, int]:
-    """Values, offsets, lengths and the ragged dim. `watched` is slow, but autograd and tracers follow it."""
-    return (
-        tensor.values() if watched else tensor._values,
-        tensor._offsets,
-        tensor._lengths,
-        tensor._ragged_idx,
-    )
-
-
-def cached_longest(tensor: Any) -> Any:
-    """A jagged tensor's longest length, or None if only its device knows."""
-    return tensor._maybe_max_seqlen
+def open_jagged(tensor: Any, watched: bool) -> Jagged:
+    """`watched` takes the much slower way that autograd and tracers can follow."""
+    values = tensor.values() if watched else tensor._values
+    return Jagged(values, tensor._offsets, tensor._lengths, tensor._ragged_idx, tensor._maybe_max_seqlen)
 
 
 def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:

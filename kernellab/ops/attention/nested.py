@@ -39,8 +39,8 @@ def _pack_jagged(inputs: Tensors, options: Options) -> Packed:
     tokens: list[torch.Tensor] = []
     indices: list[torch.Tensor] = []
     bounds: list[int] = []
-    for name, tensor in zip(NAMES, inputs, strict=True):
-        values, offsets, lengths, ragged_dim = nested.open_jagged(tensor, watched)
+    parts = [nested.open_jagged(tensor, watched) for tensor in inputs]
+    for name, (values, offsets, lengths, ragged_dim, _) in zip(NAMES, parts, strict=True):
         if ragged_dim != values.dim() - 1:
             raise ValueError(
                 f"{SDPA}(): {name} must be (batch, ..., tokens, dim) with ragged tokens, "
@@ -48,10 +48,9 @@ def _pack_jagged(inputs: Tensors, options: Options) -> Packed:
             )
         tokens.append(values)
         bounds += _position(indices, offsets), ABSENT if lengths is None else _position(indices, lengths)
-    longest = nested.cached_longest(inputs[0]), nested.cached_longest(inputs[1])
     return Packed(
         (*tokens, *indices),
-        Options(*options[:5], tuple(bounds), *longest),
+        Options(*options[:5], tuple(bounds), parts[0].longest, parts[1].longest),
         lambda output: nested.jagged_like(inputs[0], output, watched),
     )
 
