@@ -29,7 +29,7 @@ def test_is_committed_executed_and_clean(path):
     assert_clean(notebook)
     assert not skipped(notebook)
     for cell in code:
-        if re.search(r"^lab\.(explore|draw_accesses)\(", cell.source, re.MULTILINE):
+        if re.search(r"^lab\.(explore\w*|draw_accesses)\(", cell.source, re.MULTILINE):
             assert "image/png" in cell.outputs[-1].data
 
 
