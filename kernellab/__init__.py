@@ -1,7 +1,6 @@
 """Triton and CPU tensor kernels that stand in for torch's."""
 
-from kernellab.interop.patching import patch
-from kernellab.interop.recording import record
+from kernellab.interop.api import patch, record
 from kernellab.ops import explain
 from kernellab.ops.attention.api import scaled_dot_product_attention, varlen_attention
 from kernellab.ops.cat.api import cat

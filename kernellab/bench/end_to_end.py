@@ -12,7 +12,7 @@ import torch
 from kernellab.bench.devices import resolve_device
 from kernellab.bench.replay import patch_toll_us
 from kernellab.bench.timing import check_budget, time_calls
-from kernellab.interop.patching import patch
+from kernellab.interop.api import patch
 from kernellab.runtime.cache import forget_plans
 from kernellab.studies.transformer import Transformer
 

@@ -13,9 +13,9 @@ from kernellab.bench.devices import is_out_of_memory
 from kernellab.bench.measuring import Setup
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import race, rounded
+from kernellab.interop.api import patch
 from kernellab.interop.describing import tensors_in
 from kernellab.interop.interception import first_line
-from kernellab.interop.patching import patch
 from kernellab.workloads import Workload
 
 # Rounding errors grow through a model, so the bar is a share of the result's largest value.

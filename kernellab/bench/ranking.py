@@ -117,7 +117,7 @@ class Ranking(Report):
         if self.patch_us is None:
             return f"{advice}."
         loss = ": leave this program to torch" if self.patch_us >= saved else ""
-        return f"{advice}, and add about {_ms(self.patch_us)} ms to all calls to torch{loss}."
+        return f"{advice}, and add at least {_ms(self.patch_us)} ms to all calls to torch{loss}."
 
 
 def site_of(workload: Workload) -> tuple[str, str, str]:

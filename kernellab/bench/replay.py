@@ -14,7 +14,7 @@ from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
 from kernellab.bench.runner import run
 from kernellab.bench.timing import on_device, synchronize, time_calls
-from kernellab.interop.patching import patch
+from kernellab.interop.api import patch
 from kernellab.interop.recording import Recording
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.cache import forget_plans

@@ -70,14 +70,3 @@ class Patch(Listener):
             [(name, went_to, f"{calls:,}", *rest) for name, went_to, calls, *rest in self._lines()],
             [*self._remarks, *([] if self._calls else [NOTHING_SEEN])],
         )
-
-
-def patch(*operations: Any) -> Patch:
-    """Send torch's own calls to kernellab, in this thread, for the length of a `with` block.
-
-    What kernellab does not support goes to torch. The block's value reports what went where, and why.
-
-    Args:
-        operations: names such as `"cumsum"`, or functions such as `torch.cumsum`. By default, all.
-    """
-    return Patch(operations)

@@ -101,17 +101,6 @@ class Recording(Listener):
         )
 
 
-def record(*operations: Any) -> Recording:
-    """Note torch's calls to our operations, in this thread, for the length of a `with` block.
-
-    The calls run as they would without it. Only layouts are kept: no data, and no tensor.
-
-    Args:
-        operations: names such as `"cumsum"`, or functions such as `torch.cumsum`. By default, all.
-    """
-    return Recording(operations)
-
-
 def _frame_line(workload: Workload) -> dict[str, Any]:
     specs = [spec for spec in tensor_specs(workload) for _ in range(spec.count)]
     return {

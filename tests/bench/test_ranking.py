@@ -51,7 +51,7 @@ def test_sites_are_ranked_by_what_all_their_calls_save():
         (
             40,
             10,
-            "('triu') would save 0.060 ms in these calls, and add about 0.010 ms to all calls to torch.",
+            "('triu') would save 0.060 ms in these calls, and add at least 0.010 ms to all calls to torch.",
         ),
         (40, 70, "to all calls to torch: leave this program to torch."),
         (200, 0, "Leave this program to torch: no operation would save time."),
@@ -71,7 +71,7 @@ def test_a_recording_is_replayed_with_its_strides(where):
     ranked = bench.race(calls, layouts_per_site=2, seconds=0.01, progress=False)
     sites = {site.op: site for site in ranked.sites}
     assert (sites["triu"].calls, sites["triu"].layouts) == (11, 11) and "tiles" in sites["triu"].path
-    assert "transposed" in sites["triu"].reason and ranked.patch_us >= 0
+    assert sites["triu"].reason.startswith("path ") and ranked.patch_us >= 0
     assert (sites["cat"].verdict == "not timed") == (where == "cuda")
     small, large = (one.workload for one in ranked.results.rows[:2])
     assert (small.labels["calls"], large.args[0].shape, large.args[0].strides) == (10, (300, 300), (1, 300))
