@@ -13,7 +13,7 @@ import torch
 from kernellab.ops.operation import Operation
 from kernellab.runtime.arguments import check_strided
 from kernellab.runtime.layout import ALIGNMENT, dense_strides
-from kernellab.runtime.nested import cached_longest, open_jagged
+from kernellab.runtime.nested import open_jagged
 from kernellab.workloads import Sequences, TensorSpec, Workload
 from kernellab.workloads.workload import DEVICE_TYPES
 
@@ -140,10 +140,10 @@ def _places(views: tuple[torch.Tensor, ...]) -> list[tuple[str | None, int]]:
 def _jagged_parts(tensor: Any) -> tuple[torch.Tensor, int, Sequences]:
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         raise NotImplementedError("a jagged tensor's lengths cannot be read while a CUDA graph is captured")
-    values, offsets, given, dim = open_jagged(tensor, watched=False)
-    rooms = [end - start for start, end in pairwise(offsets.tolist())]
-    lengths = rooms if given is None else given.tolist()
-    return values, dim - 1, _sequences(lengths, rooms, cached_longest(tensor) is not None)
+    jagged = open_jagged(tensor, watched=False)
+    rooms = [end - start for start, end in pairwise(jagged.offsets.tolist())]
+    lengths = rooms if jagged.lengths is None else jagged.lengths.tolist()
+    return jagged.values, jagged.ragged_dim - 1, _sequences(lengths, rooms, jagged.longest is not None)
 
 
 def _strided_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, int, Sequences]:
