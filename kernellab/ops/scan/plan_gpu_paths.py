@@ -119,9 +119,12 @@ def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) ->
     fields = field_dtypes(lines.rule, lines.target.dtype)
     words = 1 << (words_in(fields) - 1).bit_length()
     if path is ROWS and words == 1 and not segmented and lines.source.dtype.itemsize == 4:
-        return Tile(64, 128, 1, 4, registers=128, waits=2)
+        # Two runs a thread: added up in one, 64 equal float32 values can be off by more than a millionth.
+        return Tile(32, 256, 1, 4, registers=128, waits=2)
+    if path is ROWS and lanes == 1:
+        return Tile(max(16 // words, 4), 128, 1, 4)
     if path is ROWS:
-        return Tile(min(64 // words, 32) if lanes > 1 else max(16 // words, 4), 128, 1, 4)
+        return Tile(min(64 // words, 32), 128, 1, 4, registers=80 if words == 1 and not segmented else None)
     if path is FEW_COLUMNS:
         columns = 4 if lines.width <= 4 else _MOST_NARROW
         return Tile(max(16 // words, 4), 128 // columns, columns, 4)

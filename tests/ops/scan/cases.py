@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import pytest
 import torch
 
 import kernellab as kl
@@ -10,6 +11,7 @@ from kernellab.ops.scan.rules import EXTREMES
 from tests.tensors import assert_same, values
 
 NAMES = ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp")
+PLACES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 ALONG, ACROSS = "along lines", "across lines"
 
 

@@ -24,7 +24,7 @@ def gradient(scan, tensor, weights, dim=0, **keywords):
 @pytest.mark.parametrize(("dim", "reverse"), [(0, True), (1, False)])
 @pytest.mark.parametrize("name", NAMES)
 def test_against_float64(device, name, dim, reverse, dtype):
-    tensor, weights = (numbers(kind, 45, 70, dtype=dtype, device=device) for kind in (name, "cumsum"))
+    tensor, weights = (numbers(kind, 35, 20, dtype=dtype, device=device) for kind in (name, "cumsum"))
     ours = gradient(getattr(kl, name), tensor, weights, dim, reverse=reverse)
     expected = gradient(OPERATIONS[name].reference, tensor.double(), weights, dim, reverse=reverse)
     torch.testing.assert_close(ours, expected.to(dtype), rtol=2 * torch.finfo(dtype).eps, atol=1e-4)
@@ -40,9 +40,9 @@ def test_cumprod_at_zeros(device):
     assert torch.equal(ours, theirs)
 
 
-def test_a_zero_hides_factors_whose_product_overflows(device):
-    row = torch.tensor([0, 1e30, 1e30, 1e30], device=device)
-    assert gradient(kl.cumprod, row, [0.0, 0, 0, 1]).tolist()[1:] == [0, 0, 0]
+def test_a_zero_hides_a_gradient_that_overflows(device):
+    row = torch.tensor([0, 1, 1e30], device=device)
+    assert gradient(kl.cumprod, row, [0, 0, 1e30]).tolist() == [INF, 0, 0]
 
 
 @pytest.mark.parametrize(

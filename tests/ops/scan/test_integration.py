@@ -6,9 +6,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
 from tests.compiling import compile_and_collect
-from tests.ops.scan.cases import numbers
-
-PLACES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+from tests.ops.scan.cases import PLACES, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")
 

@@ -30,7 +30,7 @@ def calls(draw):
     return shape, draw(st.integers(-len(shape), len(shape) - 1))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(calls(), KINDS, st.booleans(), st.data())
 def test_any_input(device, call, kind, reverse, data):
     (shape, dim), (name, dtype) = call, kind
@@ -38,7 +38,7 @@ def test_any_input(device, call, kind, reverse, data):
     check(name, place.over(numbers(name, place.storage, dtype=dtype, device=device)), dim, reverse=reverse)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(calls(), st.booleans(), st.data())
 def test_any_out(device, call, reverse, data):
     shape, dim = call

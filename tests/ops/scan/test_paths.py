@@ -5,11 +5,10 @@ import torch
 
 import kernellab as kl
 from kernellab.ops.scan import plan_gpu
-from tests.ops.scan.cases import CASES, NAMES, assert_right, check, numbers
+from tests.ops.scan.cases import CASES, NAMES, PLACES, assert_right, check, numbers
 from tests.tensors import assert_same, forget_plans
 
 EACH_WAY = pytest.mark.parametrize("reverse", [False, True], ids=["forwards", "reverse"])
-CHAINED = ("odd long rows", "tall")
 
 
 @EACH_WAY
@@ -24,36 +23,36 @@ def test_path(backend, device, case, reverse):
 
 
 @EACH_WAY
+@PLACES
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("name", NAMES[1:])
-def test_every_rule_on_every_layout(backend, device, name, case, reverse):
-    if backend == "interpreter" and (name == "cummin" or reverse != (name == "cummax")):
-        pytest.skip("the interpreter is slow, and takes each rule one way")
-    check(name, CASES[case].input(name, torch.float32, device), CASES[case].dim, reverse=reverse)
+def test_every_rule_on_every_layout(place, name, case, reverse):
+    check(name, CASES[case].input(name, torch.float32, place), CASES[case].dim, reverse=reverse)
 
 
-@pytest.mark.parametrize("case", CHAINED)
 @pytest.mark.parametrize(
-    ("name", "dtype"),
+    ("name", "dtype", "shape"),
     [
-        ("cumsum", torch.bool),
-        ("cumsum", torch.bfloat16),
-        ("cumsum", torch.complex64),
-        ("cumprod", torch.int64),
-        ("cumprod", torch.complex128),
-        ("cummax", torch.float64),
-        ("cummin", torch.int8),
-        ("logcumsumexp", torch.complex64),
+        ("cumsum", torch.bool, (17_001,)),
+        ("cumsum", torch.bfloat16, (2100, 16)),
+        ("cumsum", torch.complex64, (4200,)),
+        ("cumprod", torch.int64, (1100, 16)),
+        ("cumprod", torch.complex128, (600, 3)),
+        ("cummax", torch.float64, (1100, 16)),
+        ("cummin", torch.int8, (1100, 3)),
+        ("logcumsumexp", torch.float32, (17_001,)),
+        ("logcumsumexp", torch.complex64, (140, 9)),
     ],
     ids=str,
 )
-def test_totals_of_every_width_are_passed_on(device, name, dtype, case):
-    check(name, CASES[case].input(name, dtype, device), CASES[case].dim)
+def test_totals_of_every_width_are_passed_on(backend, device, name, dtype, shape):
+    tensor = numbers(name, *shape, dtype=dtype, device=device)
+    assert backend == "cpu" or "share a tree" in kl.explain(getattr(kl, name), tensor, 0).launches[-1].detail
+    check(name, tensor, 0)
 
 
-@EACH_WAY
-@pytest.mark.parametrize("case", CHAINED)
-@pytest.mark.parametrize("name", ["cumsum", "cummax"])
+@pytest.mark.parametrize("case", ["odd long rows", "tall"])
+@pytest.mark.parametrize(("name", "reverse"), [("cumsum", False), ("cummax", True)])
 def test_chunks_of_several_tiles(backend, device, monkeypatch, name, case, reverse):
     forget_plans(monkeypatch)
     monkeypatch.setattr(plan_gpu, "tiles_in_chunk", lambda *arguments: 3)

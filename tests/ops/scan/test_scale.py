@@ -4,10 +4,9 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.ops.scan.cases import NAMES, check, numbers
+from tests.ops.scan.cases import NAMES, PLACES, check, numbers
 from tests.tensors import assert_same
 
-PLACES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 PIECE = 2**24
 
 

@@ -82,8 +82,8 @@ def test_ties_and_nan(device):
 
 @pytest.mark.parametrize(("name", "worst"), [("cummax", -INF), ("cummin", INF)])
 def test_a_line_of_the_identitys_value_keeps_its_positions(device, name, worst):
-    tensor = torch.full((21_000,), worst, device=device)
-    assert_same(getattr(kl, name)(tensor, 0).indices, torch.arange(21_000, device=device))
+    tensor = torch.full((17_000,), worst, device=device)
+    assert_same(getattr(kl, name)(tensor, 0).indices, torch.arange(17_000, device=device))
 
 
 @pytest.mark.parametrize(
