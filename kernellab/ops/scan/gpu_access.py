@@ -87,6 +87,8 @@ def _as_tile(flat: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tens
 
 @triton.jit
 def _as_flat(tile: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    if tile.dtype == tl.float64 and SIDE.dtype != tl.float64:
+        tile = tile.to(tl.float32)
     if TILE.fenced:
         tile = fence(tile)
     if SIDE.by_rows:
@@ -98,13 +100,16 @@ def _as_flat(tile: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tens
 
 @triton.jit
 def _widened(stored: tl.tensor) -> tl.tensor:
-    return stored.to(tl.float32) if stored.dtype.is_floating() and stored.dtype.itemsize == 2 else stored
+    """To at least 32 bits. A tile changes hands in that width, and not in a wider accumulator's."""
+    if stored.dtype.itemsize < 4:
+        stored = stored.to(tl.float32 if stored.dtype.is_floating() else tl.int32)
+    return stored
 
 
 @triton.jit
 def _converted(number: tl.tensor, TARGET: tl.constexpr, RULE: tl.constexpr) -> tl.tensor:
     """To the result's dtype first, as torch does, and then to the accumulator's."""
-    if TARGET.dtype.is_floating() and TARGET.dtype.itemsize == 2:
+    if TARGET.dtype.is_floating() and TARGET.dtype.itemsize < 8:
         number = number.to(tl.float32).to(TARGET.dtype)
     elif number.dtype.is_floating() and not TARGET.dtype.is_floating():
         number = number.to(tl.int64)
@@ -146,14 +151,14 @@ def load(
         real = -real
     if SIDE.is_bool:
         real = tl.where(real != 0, 1, 0)
-    parts = (_as_tile(_converted(real, TARGET, RULE), SIDE, TILE),)
+    parts = (_converted(_as_tile(real, SIDE, TILE), TARGET, RULE),)
     if TARGET.parts == 2 and SIDE.parts == 1:
         parts += (tl.zeros_like(parts[0]),)
     elif TARGET.parts == 2:
         imaginary = _widened(_load_part(base + 1, place, steps, True, SIDE, TILE))
         if SIDE.negated != SIDE.conjugated:
             imaginary = -imaginary
-        parts += (_as_tile(_converted(imaginary, TARGET, RULE), SIDE, TILE),)
+        parts += (_converted(_as_tile(imaginary, SIDE, TILE), TARGET, RULE),)
     return parts
 
 

@@ -97,7 +97,9 @@ def tiles_in_chunk(lines: Lines, tile: Tile, in_stretch: int, strips: int, words
         return in_stretch
     tile_bytes = lines.source_bytes // (strips * in_stretch)
     nodes = max((lines.source_bytes // 100 + (1 << 20)) // (8 * words * tile.columns * strips) - 1, 0)
-    tiles = max(in_stretch // max(nodes, 1), min(round(_WORTH_A_WAIT / max(tile_bytes, 1)), 3), 1)
+    # The wider a state, the fewer bytes a waiting program holds, so the more it should do for each wait.
+    worth = _WORTH_A_WAIT * paths.words_in(paths.field_dtypes(lines.rule, lines.target.dtype))
+    tiles = max(in_stretch // max(nodes, 1), min(round(worth / max(tile_bytes, 1)), 3), 1)
     while sum(levels(-(-in_stretch // tiles), tile.fan)) > nodes:
         tiles += 1
     # A chunk of several tiles reads most of them twice, so then fewer walkers are enough.

@@ -94,7 +94,7 @@ def field_dtypes(
     rule: Rule, result: torch.dtype, bits: int = 32, segmented: bool = False
 ) -> list[torch.dtype]:
     """Of a state in the kernel. A segmented one ends in a flag: whether a line starts within it."""
-    real = result.to_real()
+    real = torch.float64 if rule.drifts and result.to_real() == torch.float32 else result.to_real()
     narrow = torch.float32 if real.is_floating_point else torch.int32
     fields = [real if real.itemsize == 8 else narrow] * len(rule.identity)
     if rule.indexed:

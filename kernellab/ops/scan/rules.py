@@ -22,6 +22,8 @@ class Rule:
     sources: int = 1
     indexed: bool = False
     """Whether the last field of a state is a position, which becomes a second result."""
+    drifts: bool = False
+    """Whether float32 rounds it one way. Products of factors near 1 lose 3% over four million elements."""
 
     @property
     def name(self) -> str:
@@ -40,7 +42,7 @@ RECURRENCE = "recurrence"
 
 _REAL = {
     "cumsum": Rule(formulas.add, (0,)),
-    "cumprod": Rule(formulas.multiply, (1,)),
+    "cumprod": Rule(formulas.multiply, (1,), drifts=True),
     "cummax": Rule(formulas.keep_larger, (-math.inf, -1), formulas.lift_with_position, indexed=True),
     "cummin": Rule(formulas.keep_smaller, (math.inf, -1), formulas.lift_with_position, indexed=True),
     "logcumsumexp": Rule(
@@ -50,7 +52,7 @@ _REAL = {
 }
 _COMPLEX = {
     "cumsum": Rule(formulas.add_complex, (0, 0)),
-    "cumprod": Rule(formulas.multiply_complex, (1, 0)),
+    "cumprod": Rule(formulas.multiply_complex, (1, 0), drifts=True),
     "logcumsumexp": Rule(
         formulas.add_complex_exponentials,
         (-math.inf, 0, 0, 0),
