@@ -26,7 +26,13 @@ def _bind_for(loop: Loop, threads: int) -> Run:
     lines, schedule = loop.lines, loop.schedule(threads)
     source = lines.source
     variant = Variant(
-        lines.rule, source.dtype, lines.target.dtype, source.negated, source.conjugated, loop.across
+        lines.rule,
+        source.dtype,
+        lines.target.dtype,
+        source.negated,
+        source.conjugated,
+        loop.across,
+        lines.reverse and not loop.across,
     )
     table = loop.table(schedule)
     table[BODY] = _sweep(variant)

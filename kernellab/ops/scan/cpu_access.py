@@ -20,6 +20,8 @@ class Place(NamedTuple):
     offset: Any
     step: Any
     count: Any
+    known_step: int = 0
+    """1 or -1 if all lanes exist and `step` is known to be that."""
 
 
 def _stored_type(dtype: torch.dtype) -> Any:
@@ -27,7 +29,7 @@ def _stored_type(dtype: torch.dtype) -> Any:
 
 
 class Access:
-    """One tensor. Full vectors of neighbours move at once, forwards or backwards, and others lane by lane."""
+    """One tensor. Full vectors of neighbours move at once, and others lane by lane."""
 
     def __init__(self, context: Any, builder: Any, address: Any, dtype: torch.dtype) -> None:
         self._context, self._builder = context, builder
@@ -50,23 +52,21 @@ class Access:
 
     def _by_cases(self, place: Place, whole: Any, singly: Any) -> None:
         builder = self._builder
+
+        def at_once(order: range) -> None:
+            whole(builder.bitcast(self._pointer(place, INT64(order[0]), 0), self._vector.as_pointer()), order)
+
         if self._parts > 1:
-            return singly()
-        full = builder.icmp_signed(">=", place.count, INT64(LANES))
-        step = builder.select(full, place.step, INT64(0))
-        with builder.if_else(builder.icmp_signed("==", step, INT64(1)), likely=True) as (forwards, others):
-            with forwards:
-                whole(
-                    builder.bitcast(self._pointer(place, INT64(0), 0), self._vector.as_pointer()),
-                    range(LANES),
-                )
-            with others, builder.if_else(builder.icmp_signed("==", step, INT64(-1))) as (backwards, strided):
-                with backwards:
-                    lowest = self._pointer(place, INT64(LANES - 1), 0)
-                    whole(builder.bitcast(lowest, self._vector.as_pointer()), _BACKWARDS)
-                with strided:
+            singly()
+        elif place.known_step:
+            at_once(range(LANES) if place.known_step > 0 else _BACKWARDS)
+        else:
+            step = builder.select(builder.icmp_signed(">=", place.count, INT64(LANES)), place.step, INT64(0))
+            with builder.if_else(builder.icmp_signed("==", step, INT64(1))) as (neighbours, others):
+                with neighbours:
+                    at_once(range(LANES))
+                with others:
                     singly()
-        return None
 
     def load(self, place: Place, part: int) -> Vector:
         """Floats come as float32 or float64, and all else as int64."""

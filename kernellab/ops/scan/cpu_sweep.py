@@ -30,6 +30,8 @@ class Variant(NamedTuple):
     negated: bool
     conjugated: bool
     across: bool
+    backwards: bool
+    """Whether vectors lie along lines that are scanned in reverse."""
 
     @property
     def name(self) -> str:
@@ -73,6 +75,7 @@ class Sweep:
         self._sources = [Access(context, builder, address, variant.source) for address in addresses]
         self._target = Access(context, builder, job.target, variant.target)
         self._indices = Access(context, builder, job.indices, torch.int64)
+        self._storing = builder.icmp_signed("!=", job.target, INT64(0))
         floating = variant.target.to_real().is_floating_point
         elements = [DOUBLE if floating else INT64] * len(rule.identity)
         if rule.indexed:
@@ -89,38 +92,89 @@ class Sweep:
             self._save(self._slots(job.state, column), self._identity)
             with cgutils.for_range(builder, job.earlier) as earlier:
                 total = self._slots(self._moved(job.totals, earlier.index, job.state_bytes), column)
-                self._update(
-                    self._slots(job.state, column), lambda state: self._combine(state, self._read(total))
-                )
+                slots = self._slots(job.state, column)
+                self._save(slots, self._combine(self._read(slots), self._read(total)))
         self._across() if self._variant.across else self._along()
 
+    def _each_vector(
+        self, count: Any, source: tuple[Any, Any], target: tuple[Any, Any], visit: Callable[..., None]
+    ) -> None:
+        """Sides are an offset and a step. Full vectors of neighbours get a loop with no decisions in it."""
+        builder, known = self._builder, -1 if self._variant.backwards else 1
+        done = INT64(0)
+        if not (self._variant.source.is_complex or self._variant.target.is_complex):
+            near = [builder.icmp_signed("==", step, INT64(known)) for _, step in (source, target)]
+            done = builder.select(builder.and_(*near), builder.and_(count, INT64(-LANES)), done)
+            with cgutils.for_range_slice(builder, INT64(0), done, INT64(LANES)) as (at, _):
+                firsts = (self._moved(offset, at, INT64(known)) for offset, _ in (source, target))
+                visit(at, *(Place(first, INT64(known), INT64(LANES), known) for first in firsts))
+        with cgutils.for_range_slice(builder, done, count, INT64(LANES)) as (at, _):
+            left = builder.sub(count, at)
+            visit(
+                at, *(Place(self._moved(offset, at, step), step, left) for offset, step in (source, target))
+            )
+
     def _across(self) -> None:
-        builder, job = self._builder, self._job
-        with cgutils.for_range(builder, job.rows) as row:
-            source_at = self._moved(job.source_at, row.index, job.source_step)
-            target_at = self._moved(job.target_at, row.index, job.target_step)
+        job = self._job
+        with cgutils.for_range(self._builder, job.rows) as row:
             position = self._spread(self._moved(job.position, row.index, job.direction))
-            with cgutils.for_range_slice(builder, INT64(0), job.columns, INT64(LANES)) as (column, _):
-                count = builder.sub(job.columns, column)
-                source = Place(self._moved(source_at, column, job.source_pitch), job.source_pitch, count)
-                target = Place(self._moved(target_at, column, job.target_pitch), job.target_pitch, count)
-                elements = self._load(source, position)
+
+            def visit(column: Any, source: Place, target: Place) -> None:
                 slots = self._slots(job.state, column)
-                self._store(target, self._update(slots, lambda state: self._combine(state, elements)))
+                state = self._combine(self._read(slots), self._load(source, position))
+                self._save(slots, state)
+                with self._builder.if_then(self._storing):
+                    self._store(target, state)
+
+            source = self._moved(job.source_at, row.index, job.source_step), job.source_pitch
+            target = self._moved(job.target_at, row.index, job.target_step), job.target_pitch
+            self._each_vector(job.columns, source, target, visit)
 
     def _along(self) -> None:
-        builder, job = self._builder, self._job
+        builder, job, rule = self._builder, self._job, self._variant.rule
         kept = self._slots(job.state, INT64(0))
         carry = [cgutils.alloca_once_value(builder, field.value) for field in self._read(kept)]
-        ramp = Vector.of(builder, INT64, range(LANES)) * self._spread(job.direction)
-        with cgutils.for_range_slice(builder, INT64(0), job.rows, INT64(LANES)) as (row, _):
-            count = builder.sub(job.rows, row)
-            source = Place(self._moved(job.source_at, row, job.source_step), job.source_step, count)
-            target = Place(self._moved(job.target_at, row, job.target_step), job.target_step, count)
-            elements = self._load(source, ramp + self._spread(self._moved(job.position, row, job.direction)))
+        direction = -1 if self._variant.backwards else 1
+        ramp = Vector.of(builder, INT64, range(0, direction * LANES, direction))
+
+        def load(row: Any, source: Place) -> State:
+            return self._load(source, ramp + self._spread(self._moved(job.position, row, INT64(direction))))
+
+        def take_in(elements: State) -> State:
             results = self._combine(self._read(carry), self._scan_lanes(elements))
             self._save(carry, [field.shuffled([LANES - 1] * LANES) for field in results])
-            self._store(target, results)
+            return results
+
+        def scan(row: Any, source: Place, target: Place) -> None:
+            elements, results = load(row, source), self._read(carry)
+            if rule.indexed:
+                # An extreme seldom changes hands. Where no element beats it, the lanes need no scan.
+                outcome = [cgutils.alloca_once(builder, field.value.type) for field in results]
+                self._save(outcome, results)
+                with builder.if_then(
+                    (self._combine(results, elements)[1] == elements[1]).any(), likely=False
+                ):
+                    self._save(outcome, take_in(elements))
+                results = self._read(outcome)
+            else:
+                results = take_in(elements)
+            with builder.if_then(self._storing):
+                self._store(target, results)
+
+        def sum_up(row: Any, source: Place, target: Place) -> None:
+            self._save(carry, self._combine(self._read(carry), load(row, source)))
+
+        sides = (job.source_at, job.source_step), (job.target_at, job.target_step)
+        if not rule.commutes:
+            self._each_vector(job.rows, *sides, scan)
+        else:
+            with builder.if_else(self._storing) as (storing, summing):
+                with storing:
+                    self._each_vector(job.rows, *sides, scan)
+                with summing:  # A slice starts from the identity, and is whole vectors.
+                    self._each_vector(job.rows, sides[0], sides[0], sum_up)
+                    totals = self._scan_lanes(self._read(carry))
+                    self._save(carry, [field.shuffled([LANES - 1] * LANES) for field in totals])
         self._save(kept, self._read(carry))
 
     def _scan_lanes(self, state: State) -> State:
@@ -155,12 +209,11 @@ class Sweep:
         return number.cast("fpext", DOUBLE) if number.is_float else number
 
     def _store(self, place: Place, state: State) -> None:
-        with self._builder.if_then(self._builder.icmp_signed("!=", self._job.target, INT64(0))):
-            results = list(self._finish(state))
-            if self._variant.rule.indexed:
-                self._indices.store(place, 0, results.pop())
-            for part, result in enumerate(results):
-                self._target.store(place, part, result)
+        results = list(self._finish(state))
+        if self._variant.rule.indexed:
+            self._indices.store(place, 0, results.pop())
+        for part, result in enumerate(results):
+            self._target.store(place, part, result)
 
     def _moved(self, start: Any, count: Any, step: Any) -> Any:
         return self._builder.add(start, self._builder.mul(count, step))
@@ -183,8 +236,3 @@ class Sweep:
     def _save(self, slots: Sequence[Any], state: State) -> None:
         for slot, field in zip(slots, state, strict=True):
             self._builder.store(field.value, slot, align=1)
-
-    def _update(self, slots: Sequence[Any], change: Callable[[State], State]) -> State:
-        state = change(self._read(slots))
-        self._save(slots, state)
-        return state

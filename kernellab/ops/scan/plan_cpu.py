@@ -106,6 +106,8 @@ def _columns_of(lines: Lines) -> Dim | None:
         return best if best.size > lines.length or lines.width > 2 else None
     if lines.inner:
         return nearest if nearest.size > 2 else None
+    if lines.rule.costly and nearest.size >= _LANES:
+        return nearest
     fastest = lines.source_fastest
     return fastest if fastest is not lines.along and fastest.size >= _LANES and fastest.source else None
 

@@ -22,12 +22,19 @@ class Rule:
     sources: int = 1
     indexed: bool = False
     """Whether the last field of a state is a position, which becomes a second result."""
+    costly: bool = False
+    """Whether combining takes longer than fetching an element from anywhere."""
     drifts: bool = False
     """Whether float32 rounds it one way. Products of factors near 1 lose 3% over four million elements."""
 
     @property
     def name(self) -> str:
         return self.combine.__name__
+
+    @property
+    def commutes(self) -> bool:
+        """Whether a total may be taken in any order."""
+        return self.sources == 1 and not self.indexed
 
     def identity_in(self, accumulator: torch.dtype) -> tuple[float, ...]:
         """Integers have their extremes in place of infinities."""
@@ -46,7 +53,11 @@ _REAL = {
     "cummax": Rule(formulas.keep_larger, (-math.inf, -1), formulas.lift_with_position, indexed=True),
     "cummin": Rule(formulas.keep_smaller, (math.inf, -1), formulas.lift_with_position, indexed=True),
     "logcumsumexp": Rule(
-        formulas.add_exponentials, (-math.inf, 0), formulas.lift_exponential, formulas.finish_logarithm
+        formulas.add_exponentials,
+        (-math.inf, 0),
+        formulas.lift_exponential,
+        formulas.finish_logarithm,
+        costly=True,
     ),
     RECURRENCE: Rule(formulas.compose, (1, 0), finish=formulas.finish_step, sources=2),
 }
@@ -58,6 +69,7 @@ _COMPLEX = {
         (-math.inf, 0, 0, 0),
         formulas.lift_complex_exponential,
         formulas.finish_complex_logarithm,
+        costly=True,
     ),
     RECURRENCE: Rule(formulas.compose_complex, (1, 0, 0, 0), finish=formulas.finish_complex_step, sources=2),
 }

@@ -84,6 +84,10 @@ class Vector:
     def lane(self, index: int) -> Any:
         return self.builder.extract_element(self.value, INT32(index))
 
+    def any(self) -> Any:
+        mask = ir.IntType(LANES)
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(self.value, mask), mask(0))
+
     def __neg__(self) -> "Vector":
         return self.emit("fneg") if self.is_float else self.like(0) - self
 
