@@ -31,3 +31,8 @@ def last_cache_bytes() -> int:
         return max(int(size.read_text().strip().removesuffix("K")) for size in sizes) << 10
     except (OSError, ValueError):
         return 32 << 20
+
+
+def outgrows_cache(moved: int) -> bool:
+    """Whether a job of that many bytes should store past the cache, where its result would not last."""
+    return moved >= last_cache_bytes() * 3 // 4

@@ -8,9 +8,10 @@ from numba import types
 from numba.core import cgutils
 
 from kernellab.runtime.cpu import halves
-from kernellab.runtime.cpu.vectors import DOUBLE, FLOAT, INT32, INT64, LANES, Vector, where
+from kernellab.runtime.cpu.vectors import DOUBLE, FLOAT, INT32, INT64, LANES, Vector, prefetch, where
 
 _BACKWARDS = range(LANES - 1, -1, -1)
+_AHEAD = 1024
 _INT16 = ir.IntType(16)
 
 
@@ -31,8 +32,8 @@ def _stored_type(dtype: torch.dtype) -> Any:
 class Access:
     """One tensor. Full vectors of neighbours move at once, and others lane by lane."""
 
-    def __init__(self, context: Any, builder: Any, address: Any, dtype: torch.dtype) -> None:
-        self._context, self._builder = context, builder
+    def __init__(self, context: Any, builder: Any, address: Any, dtype: torch.dtype, streams: Any = None) -> None:
+        self._context, self._builder, self._streams = context, builder, streams
         self._real, self._parts = dtype.to_real(), 1 + dtype.is_complex
         self._vector = ir.VectorType(_stored_type(self._real), LANES)
         self._base = builder.inttoptr(address, self._vector.element.as_pointer())
@@ -57,16 +58,18 @@ class Access:
             whole(builder.bitcast(self._pointer(place, INT64(order[0]), 0), self._vector.as_pointer()), order)
 
         if self._parts > 1:
-            singly()
+            singly(place)
         elif place.known_step:
             at_once(range(LANES) if place.known_step > 0 else _BACKWARDS)
         else:
-            step = builder.select(builder.icmp_signed(">=", place.count, INT64(LANES)), place.step, INT64(0))
-            with builder.if_else(builder.icmp_signed("==", step, INT64(1))) as (neighbours, others):
-                with neighbours:
-                    at_once(range(LANES))
-                with others:
-                    singly()
+            with builder.if_else(builder.icmp_signed(">=", place.count, INT64(LANES))) as (full, partial):
+                with full, builder.if_else(builder.icmp_signed("==", place.step, INT64(1))) as (near, apart):
+                    with near:
+                        at_once(range(LANES))
+                    with apart:
+                        singly(place._replace(count=INT64(LANES)))
+                with partial:
+                    singly(place)
 
     def load(self, place: Place, part: int) -> Vector:
         """Floats come as float32 or float64, and all else as int64."""
@@ -74,9 +77,11 @@ class Access:
         slot = cgutils.alloca_once(builder, self._vector)
 
         def whole(pointer: Any, order: range) -> None:
+            if place.known_step:
+                prefetch(builder, pointer, _AHEAD * place.known_step)
             builder.store(Vector(builder, builder.load(pointer, align=1)).shuffled(order).value, slot)
 
-        def singly() -> None:
+        def singly(place: Place) -> None:
             scalars = [builder.load(self._clamped(place, lane, part)) for lane in range(LANES)]
             builder.store(Vector.gathered(builder, scalars).value, slot)
 
@@ -87,9 +92,16 @@ class Access:
         builder, stored = self._builder, self._narrowed(number)
 
         def whole(pointer: Any, order: range) -> None:
-            builder.store(stored.shuffled(order).value, pointer, align=1)
+            value, size = stored.shuffled(order).value, min(LANES * self._real.itemsize, 32)
+            aligned = cgutils.is_null(builder, builder.and_(builder.ptrtoint(pointer, INT64), INT64(size - 1)))
+            with builder.if_else(builder.and_(aligned, cgutils.is_not_null(builder, self._streams))) as (past, cached):
+                with past:
+                    store = builder.store(value, pointer, align=size)
+                    store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+                with cached:
+                    builder.store(value, pointer, align=1)
 
-        def singly() -> None:
+        def singly(place: Place) -> None:
             for lane in _BACKWARDS:  # The last lane that exists overwrites those that fell on it.
                 builder.store(stored.lane(lane), self._clamped(place, lane, part))
 

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from kernellab.ops.scan import plan_cpu as fields
 from kernellab.ops.scan.cpu_sweep import Job, Sweep, Variant
 from kernellab.ops.scan.plan_cpu import SLICES
-from kernellab.runtime.cpu.memory import call, memcpy, pointer, stack_bytes
+from kernellab.runtime.cpu.memory import call, fence, memcpy, pointer, stack_bytes
 from kernellab.runtime.cpu.vectors import INT64
 
 _JOB_BYTES = 8 * len(Job._fields)
@@ -83,9 +83,12 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
             totals,
             0 if summing else part * SLICES,
             size,
+            table[fields.STREAMS],
         )
         for at, argument in enumerate(arguments):
             pointer(job, np.int64)[at] = argument
         call(table[fields.BODY], (job,))
         if summing:
             memcpy(totals + part * size, own_state, size)
+    if table[fields.STREAMS]:
+        fence()

@@ -4,6 +4,8 @@ Floats accumulate in float64, and integers in int64. A state in memory has a vec
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +20,9 @@ from kernellab.runtime.cpu.vectors import DOUBLE, INT64, LANES, Vector
 State = Sequence[Vector]
 
 _FORMULAS = formulas.bound_to({"xp": vectors}, lambda function: function)
+# Series that are good to 1e-8, for results that are rounded to float32 or less.
+_SHORT_SERIES = {"exp2": partial(vectors.exp2, terms=8), "log": partial(vectors.log, terms=5)}
+_QUICK_FORMULAS = formulas.bound_to({"xp": SimpleNamespace(**vars(vectors) | _SHORT_SERIES)}, lambda function: function)
 _VECTOR_BYTES = LANES * plan_cpu.FIELD_BYTES
 
 
@@ -62,19 +67,22 @@ class Job(NamedTuple):
     """The sweep starts from the combination of `earlier` states there, which are `state_bytes` apart."""
     earlier: Any
     state_bytes: Any
+    streams: Any
+    """Whether results bypass the cache."""
 
 
 class Sweep:
     def __init__(self, context: Any, builder: Any, variant: Variant, job: Job) -> None:
         self._builder, self._variant, self._job = builder, variant, job
         rule = variant.rule
+        bound = _FORMULAS if variant.target.to_real() == torch.float64 else _QUICK_FORMULAS
         self._lift, self._combine, self._finish = (
-            _FORMULAS[formula.__name__] for formula in (rule.lift, rule.combine, rule.finish)
+            bound[formula.__name__] for formula in (rule.lift, rule.combine, rule.finish)
         )
         addresses = (job.source, job.second_source)[: rule.sources]
         self._sources = [Access(context, builder, address, variant.source) for address in addresses]
-        self._target = Access(context, builder, job.target, variant.target)
-        self._indices = Access(context, builder, job.indices, torch.int64)
+        self._target = Access(context, builder, job.target, variant.target, job.streams)
+        self._indices = Access(context, builder, job.indices, torch.int64, job.streams)
         self._storing = builder.icmp_signed("!=", job.target, INT64(0))
         floating = variant.target.to_real().is_floating_point
         elements = [DOUBLE if floating else INT64] * len(rule.identity)

@@ -10,9 +10,10 @@ import torch
 from kernellab.ops.scan.lines import Dim, Lines, size_of
 from kernellab.runtime.explanation import Step
 from kernellab.runtime.guards import Guard, Path
+from kernellab.runtime.pages import outgrows_cache
 
 BODY, LENGTH, DIRECTION, SOURCE_STEP, TARGET_STEP, COLUMNS, SOURCE_PITCH, TARGET_PITCH = range(8)
-STRIP, STRIPS, PIECES, SLICE, STATE_BYTES, SUMMING, RANK, DIMS = range(8, 16)
+STRIP, STRIPS, PIECES, SLICE, STATE_BYTES, SUMMING, STREAMS, RANK, DIMS = range(8, 17)
 """The table of a loop. Steps lead along a line, and pitches to the next column. The other dims follow it."""
 
 SLICES = 4
@@ -81,6 +82,7 @@ class Loop:
         table[PIECES] = schedule.pieces
         table[SLICE] = lines.length // (schedule.pieces * SLICES * _LANES) * _LANES
         table[STATE_BYTES] = len(lines.rule.identity) * FIELD_BYTES * max(schedule.strip, _LANES)
+        table[STREAMS] = outgrows_cache(lines.bytes)
         table[RANK] = len(self.outer)
         table[DIMS:] = [field for dim in self.outer for field in dim]
         return table

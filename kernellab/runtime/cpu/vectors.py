@@ -103,6 +103,14 @@ class Vector:
     __eq__, __ne__ = map(_comparison, ("==", "!="))
 
 
+def prefetch(builder: Any, pointer: Any, distance: int) -> None:
+    """Asks for the memory `distance` bytes on, which need not exist. The hardware's own guess ends at a page."""
+    ahead = builder.inttoptr(builder.add(builder.ptrtoint(pointer, INT64), INT64(distance)), cgutils.voidptr_t)
+    prototype = ir.FunctionType(ir.VoidType(), [ahead.type, INT32, INT32, INT32])
+    read, keep, data = INT32(0), INT32(3), INT32(1)
+    builder.call(cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0"), [ahead, read, keep, data])
+
+
 def where(condition: Vector, chosen: Any, otherwise: Any) -> Vector:
     model = chosen if isinstance(chosen, Vector) else otherwise
     return condition.emit("select", model.like(chosen).value, model.like(otherwise).value)
@@ -143,20 +151,20 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return terms[0]
 
 
-def exp2(x: Vector) -> Vector:
+def exp2(x: Vector, terms: int = 14) -> Vector:
     """For doubles that are not positive. The C library's works on one lane at a time."""
     rounded = x + _ROUNDER
     rest = x - (rounded - _ROUNDER)
-    series = _polynomial(rest, [math.log(2) ** order / math.factorial(order) for order in range(14)])
+    series = _polynomial(rest, [math.log(2) ** order / math.factorial(order) for order in range(terms)])
     scale = ((rounded.cast("bitcast", INT64) + _BIAS) << _MANTISSA).cast("bitcast", DOUBLE)
     return where(x < 1.0 - _BIAS, 0.0, series * scale)
 
 
-def log(x: Vector) -> Vector:
+def log(x: Vector, terms: int = 10) -> Vector:
     """For doubles that are zero, NaN, or positive and normal."""
     biased = (x.cast("bitcast", INT64) + ((_BIAS << _MANTISSA) - _HALF_ROOT_BITS)) >> _MANTISSA
     mantissa = (x.cast("bitcast", INT64) - ((biased - _BIAS) << _MANTISSA)).cast("bitcast", DOUBLE)
     power = (biased | x.like(_ROUNDER).cast("bitcast", INT64)).cast("bitcast", DOUBLE) - (_ROUNDER + _BIAS)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = _polynomial(ratio * ratio, [2 / (2 * order + 1) for order in range(10)]) * ratio
+    series = _polynomial(ratio * ratio, [2 / (2 * order + 1) for order in range(terms)]) * ratio
     return where(x > 0.0, power * math.log(2) + series, where(x == 0.0, -math.inf, x))
