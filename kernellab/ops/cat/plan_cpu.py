@@ -14,7 +14,7 @@ import numpy as np
 from kernellab.ops.cat.moves import Copy, Ints, Moves
 from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
 from kernellab.runtime.guards import Guard, Path
-from kernellab.runtime.pages import last_cache_bytes
+from kernellab.runtime.pages import outgrows_cache
 
 HEADER = 3
 """The table starts with the number of records, their rank, and the items in a band."""
@@ -81,7 +81,7 @@ class Loop:
 
 
 def _outgrows_cache(parts: int) -> bool:
-    return parts * _BYTES_PER_THREAD >= last_cache_bytes() * 3 // 4
+    return outgrows_cache(parts * _BYTES_PER_THREAD)
 
 
 def plan_loops(batches: Sequence[Moves]) -> tuple[Loop, ...]:

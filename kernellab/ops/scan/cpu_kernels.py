@@ -82,7 +82,7 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
             own_state,
             totals,
             0 if summing else part * SLICES,
-            size,
+            table[fields.STRIP],
             table[fields.STREAMS],
         )
         for at, argument in enumerate(arguments):

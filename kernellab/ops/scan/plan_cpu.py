@@ -21,15 +21,14 @@ SLICES = 4
 
 WIDEST_STRIP = 1024
 FIELD_BYTES = 8
-_LANES = 8
+ACROSS_LANES, ALONG_LANES = 8, 16
 _NARROWEST_STRIP = 128
 _TURNED_STRIP = 16
-_SHORT_LINE = 16
 _ELEMENTS_A_THREAD = 1 << 14
 
 
 class Schedule(NamedTuple):
-    """For some number of threads. A bundle is one line, or a strip of columns."""
+    """For some number of threads. A bundle is a strip of neighbouring lines."""
 
     threads: int
     strip: int
@@ -46,12 +45,9 @@ class Schedule(NamedTuple):
 class Loop:
     lines: Lines
     columns: Dim
-    """The dim that a vector lies in. Of size 1 where vectors lie along the lines."""
+    """The dim in which the lines of a strip are neighbours."""
     outer: tuple[Dim, ...]
-
-    @property
-    def across(self) -> bool:
-        return self.columns.size > 1
+    across: bool
 
     @property
     def is_small(self) -> bool:
@@ -65,10 +61,11 @@ class Loop:
     def schedule(self, threads: int) -> Schedule:
         lines, columns, outer = self.lines, self.columns, size_of(self.outer)
         threads = 1 if self.is_small else threads
-        turned = lines.length >= _SHORT_LINE and max(columns.source, columns.target) > _LANES
+        turned = self.across and max(columns.source, columns.target) > ACROSS_LANES
         widest = _TURNED_STRIP if turned else WIDEST_STRIP
-        strips = max(-(-columns.size // widest), min(-(-threads // outer), columns.size // _NARROWEST_STRIP))
-        strip = -(-columns.size // (strips * _TURNED_STRIP)) * _TURNED_STRIP if self.across else 1
+        narrowest, unit = (_NARROWEST_STRIP, _TURNED_STRIP) if self.across else (1, 1)
+        strips = max(-(-columns.size // widest), min(-(-threads // outer), columns.size // narrowest))
+        strip = min(-(-columns.size // (strips * unit)) * unit, columns.size)
         bundles = outer * -(-columns.size // strip)
         worth = min(lines.length * strip * self._cost // (2 * _ELEMENTS_A_THREAD), lines.length // 64)
         return Schedule(threads, strip, bundles, max(min(threads // bundles, worth), 1))
@@ -80,8 +77,8 @@ class Loop:
         table[LENGTH : TARGET_PITCH + 1] = (lines.length, direction, *lines.along[1:], *columns)
         table[STRIP], table[STRIPS] = schedule.strip, -(-columns.size // schedule.strip)
         table[PIECES] = schedule.pieces
-        table[SLICE] = lines.length // (schedule.pieces * SLICES * _LANES) * _LANES
-        table[STATE_BYTES] = len(lines.rule.identity) * FIELD_BYTES * max(schedule.strip, _LANES)
+        table[SLICE] = lines.length // (schedule.pieces * SLICES * ALONG_LANES) * ALONG_LANES
+        table[STATE_BYTES] = len(lines.rule.identity) * FIELD_BYTES * schedule.strip
         table[STREAMS] = outgrows_cache(lines.bytes)
         table[RANK] = len(self.outer)
         table[DIMS:] = [field for dim in self.outer for field in dim]
@@ -98,26 +95,19 @@ class Loop:
         return Step("totals", 1, threads, read, detail), scanning
 
 
-def _columns_of(lines: Lines) -> Dim | None:
-    """The dim in which a vector of neighbouring lines is cheaper than a vector along one line."""
-    if not lines.others:
-        return None
-    nearest = lines.others[0]
-    if lines.length < _SHORT_LINE:
-        best = nearest if nearest.size >= _LANES else max(lines.others, key=lambda dim: dim.size)
-        return best if best.size > lines.length or lines.width > 2 else None
+def _side_by_side(lines: Lines) -> Dim | None:
+    """The dim in which neighbouring lines are closer together than the elements of one, if any."""
     if lines.inner:
-        return nearest if nearest.size > 2 else None
-    if lines.rule.costly and nearest.size >= _LANES:
-        return nearest
+        return lines.inner[0]
     fastest = lines.source_fastest
-    return fastest if fastest is not lines.along and fastest.size >= _LANES and fastest.source else None
+    is_far = lines.length > ALONG_LANES and fastest.size >= ACROSS_LANES and fastest.source
+    return fastest if is_far and fastest is not lines.along else None
 
 
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",
-    lambda lines: _columns_of(lines) is not None,
-    lambda lines: "the elements of a line are closer together than those of enough neighbouring lines",
+    lambda lines: _side_by_side(lines) is not None,
+    lambda lines: "the elements of a line are closer together than those of neighbouring lines",
 )
 
 ACROSS = Path("across lines", (_SIDE_BY_SIDE,))
@@ -125,11 +115,15 @@ ALONG = Path[Lines]("along lines")
 PATHS = (ACROSS, ALONG)
 
 DETAILS = {
-    ACROSS.name: "a vector holds one element of each of eight lines",
-    ALONG.name: "a vector holds eight elements of one line, and is scanned in three shuffles",
+    ACROSS.name: "a strip of lines advances together, eight to a vector where they are neighbours",
+    ALONG.name: "one line after another, sixteen floats to a vector where they are neighbours",
 }
 
 
 def plan_loop(path: Path[Lines], lines: Lines) -> Loop:
-    columns = (path is ACROSS and _columns_of(lines)) or Dim(1, 0, 0)
-    return Loop(lines, columns, tuple(dim for dim in lines.others if dim is not columns))
+    # A sweep costs as much to start as dozens of elements, so short lines go in their longest dim.
+    nearest = next((dim for dim in lines.others if dim.size * lines.length >= _NARROWEST_STRIP), None)
+    columns = _side_by_side(lines) or nearest or max(lines.others, default=Dim(1, 0, 0))
+    if columns.size * lines.length < _TURNED_STRIP:
+        columns = nearest or columns
+    return Loop(lines, columns, tuple(dim for dim in lines.others if dim is not columns), path is ACROSS)

@@ -22,8 +22,8 @@ class Rule:
     sources: int = 1
     indexed: bool = False
     """Whether the last field of a state is a position, which becomes a second result."""
-    costly: bool = False
-    """Whether combining takes longer than fetching an element from anywhere."""
+    adds_under_peak: bool = False
+    """Whether a state is (peak, rest), and rests simply add up while the peak stays."""
     drifts: bool = False
     """Whether float32 rounds it one way. Products of factors near 1 lose 3% over four million elements."""
 
@@ -57,7 +57,7 @@ _REAL = {
         (-math.inf, 0),
         formulas.lift_exponential,
         formulas.finish_logarithm,
-        costly=True,
+        adds_under_peak=True,
     ),
     RECURRENCE: Rule(formulas.compose, (1, 0), finish=formulas.finish_step, sources=2),
 }
@@ -69,7 +69,6 @@ _COMPLEX = {
         (-math.inf, 0, 0, 0),
         formulas.lift_complex_exponential,
         formulas.finish_complex_logarithm,
-        costly=True,
     ),
     RECURRENCE: Rule(formulas.compose_complex, (1, 0, 0, 0), finish=formulas.finish_complex_step, sources=2),
 }

@@ -10,8 +10,6 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-LANES = 8
-
 INT32, INT64, FLOAT, DOUBLE = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 
 
@@ -35,18 +33,18 @@ def _comparison(sign: str) -> Callable[["Vector", Any], Any]:
 
 
 class Vector:
-    """`LANES` floats, signed integers or truths. A Python number may stand on the right of an operator."""
+    """Floats, signed integers or truths. A Python number may stand on the right of an operator."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
 
     @classmethod
     def of(cls, builder: Any, element: Any, numbers: Sequence[float]) -> "Vector":
-        return cls(builder, ir.Constant(ir.VectorType(element, LANES), list(numbers)))
+        return cls(builder, ir.Constant(ir.VectorType(element, len(numbers)), list(numbers)))
 
     @classmethod
     def gathered(cls, builder: Any, scalars: Sequence[Any]) -> "Vector":
-        value = ir.Constant(ir.VectorType(scalars[0].type, LANES), None)
+        value = ir.Constant(ir.VectorType(scalars[0].type, len(scalars)), None)
         for lane, scalar in enumerate(scalars):
             value = builder.insert_element(value, scalar, INT32(lane))
         return cls(builder, value)
@@ -56,36 +54,44 @@ class Vector:
         return self.value.type.element
 
     @property
+    def lanes(self) -> int:
+        return int(self.value.type.count)
+
+    @property
     def is_float(self) -> bool:
         return not isinstance(self.element, ir.IntType)
 
     def like(self, other: Any) -> "Vector":
-        return other if isinstance(other, Vector) else Vector.of(self.builder, self.element, [other] * LANES)
+        return (
+            other
+            if isinstance(other, Vector)
+            else Vector.of(self.builder, self.element, [other] * self.lanes)
+        )
 
     def emit(self, instruction: str, *operands: Any, **options: Any) -> "Vector":
         return Vector(self.builder, getattr(self.builder, instruction)(self.value, *operands, **options))
 
     def cast(self, instruction: str, element: Any) -> "Vector":
-        return self.emit(instruction, ir.VectorType(element, LANES))
+        return self.emit(instruction, ir.VectorType(element, self.lanes))
 
     def call(self, intrinsic: str, element: Any = None) -> "Vector":
         """An LLVM intrinsic of one argument, whose result has another `element` if that is given."""
-        result = ir.VectorType(element or self.element, LANES)
-        overloads = [f"v{LANES}{one.intrinsic_name}" for one in (element, self.element) if one]
+        result = ir.VectorType(element or self.element, self.lanes)
+        overloads = [f"v{self.lanes}{one.intrinsic_name}" for one in (element, self.element) if one]
         prototype = ir.FunctionType(result, [self.value.type])
         name = ".".join(("llvm", intrinsic, *overloads))
         function = cgutils.get_or_insert_function(self.builder.module, prototype, name)
         return Vector(self.builder, self.builder.call(function, [self.value]))
 
     def shuffled(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
-        """Lanes from `LANES` on are those of `other`."""
+        """Those of `other` are numbered on from our own."""
         return self.emit("shuffle_vector", (other or self).value, Vector.of(self.builder, INT32, lanes).value)
 
     def lane(self, index: int) -> Any:
         return self.builder.extract_element(self.value, INT32(index))
 
     def any(self) -> Any:
-        mask = ir.IntType(LANES)
+        mask = ir.IntType(self.lanes)
         return self.builder.icmp_unsigned("!=", self.builder.bitcast(self.value, mask), mask(0))
 
     def __neg__(self) -> "Vector":
@@ -104,11 +110,16 @@ class Vector:
 
 
 def prefetch(builder: Any, pointer: Any, distance: int) -> None:
-    """Asks for the memory `distance` bytes on, which need not exist. The hardware's own guess ends at a page."""
-    ahead = builder.inttoptr(builder.add(builder.ptrtoint(pointer, INT64), INT64(distance)), cgutils.voidptr_t)
+    """Asks for the memory `distance` bytes on, which need not exist. The hardware's guess ends at a page."""
+    ahead = builder.inttoptr(
+        builder.add(builder.ptrtoint(pointer, INT64), INT64(distance)), cgutils.voidptr_t
+    )
     prototype = ir.FunctionType(ir.VoidType(), [ahead.type, INT32, INT32, INT32])
     read, keep, data = INT32(0), INT32(3), INT32(1)
-    builder.call(cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0"), [ahead, read, keep, data])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0"),
+        [ahead, read, keep, data],
+    )
 
 
 def where(condition: Vector, chosen: Any, otherwise: Any) -> Vector:

@@ -87,7 +87,7 @@ def test_past_int32_on_the_cpu():
 @pytest.mark.parametrize("offset", [0, 1, 16])
 def test_stores_that_go_around_the_cpus_cache(monkeypatch, offset):
     forget_plans(monkeypatch)
-    monkeypatch.setattr(plan_cpu, "last_cache_bytes", lambda: 0)
+    monkeypatch.setattr(plan_cpu, "outgrows_cache", lambda moved: True)
     for tensors in ([values(9, 1031), values(9, 1100)], [values(80, 70).T, values(70, 16)]):
         expected = torch.cat(tensors, 1)
         out = torch.empty(expected.numel() + offset)[offset:].view(expected.shape)

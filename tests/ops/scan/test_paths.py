@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.scan import plan_gpu
+from kernellab.ops.scan import plan_cpu, plan_gpu
 from tests.ops.scan.cases import CASES, NAMES, PLACES, assert_right, check, numbers
 from tests.tensors import assert_same, forget_plans
 
@@ -93,6 +93,15 @@ def test_threads_share_few_lines(name, shape, threads, reverse):
         torch.set_num_threads(usual)
     assert explanation.launches[0].path == "totals"
     assert_right(name, result, tensor, 0, reverse=reverse)
+
+
+@EACH_WAY
+@pytest.mark.parametrize("case", ["odd long rows", "columns", "odd columns"])
+def test_results_streamed_past_the_cache(monkeypatch, case, reverse):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_cpu, "outgrows_cache", lambda moved: True)
+    for name in ("cumsum", "cummax"):
+        check(name, CASES[case].input(name, torch.float32, "cpu"), CASES[case].dim, reverse=reverse)
 
 
 @pytest.mark.parametrize("case", ["one long line", "tall"])

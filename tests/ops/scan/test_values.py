@@ -102,6 +102,14 @@ def test_logcumsumexp_at_the_extremes(device, row, expected):
     torch.testing.assert_close(result.cpu(), torch.tensor(expected), rtol=1e-5, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("special", [INF, -INF, NAN], ids=str)
+@pytest.mark.parametrize("name", ["cummax", "logcumsumexp"])
+def test_special_values_within_long_lines(device, name, special):
+    tensor = numbers(name, 3, 100, device=device)
+    tensor[0, :40], tensor[1, 50], tensor[2, 20::30] = special, special, special
+    check(name, tensor, 1)
+
+
 def test_a_complex_logarithm_keeps_the_largest_terms_phase(device):
     tensor = torch.tensor([complex(-INF, 7), 1 + 5j, -3 + 0j, 9 - 20j], dtype=torch.complex128)
     expected = torch.logcumsumexp(tensor, 0)
