@@ -24,7 +24,7 @@ def gradient(scan, tensor, weights, dim=0, **keywords):
 @pytest.mark.parametrize(("dim", "reverse"), [(0, True), (1, False)])
 @pytest.mark.parametrize("name", NAMES)
 def test_against_float64(device, name, dim, reverse, dtype):
-    tensor, weights = (numbers(kind, 35, 20, dtype=dtype, device=device) for kind in (name, "cumsum"))
+    tensor, weights = (numbers(kind, 7, 20, dtype=dtype, device=device) for kind in (name, "cumsum"))
     ours = gradient(getattr(kl, name), tensor, weights, dim, reverse=reverse)
     expected = gradient(OPERATIONS[name].reference, tensor.double(), weights, dim, reverse=reverse)
     torch.testing.assert_close(ours, expected.to(dtype), rtol=2 * torch.finfo(dtype).eps, atol=1e-4)

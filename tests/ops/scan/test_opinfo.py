@@ -13,7 +13,7 @@ ALL = [(name, dtype) for name in NAMES for dtype in sorted(INFOS[name].supported
 
 
 @pytest.mark.parametrize(("name", "dtype"), ALL, ids=str)
-def test_samples(backend, device, name, dtype):
+def test_samples(device, name, dtype):
     samples = list(INFOS[name].sample_inputs(device, dtype))
     assert samples
     for sample in samples:
@@ -37,7 +37,9 @@ def test_error_inputs(device):
 )
 def test_first_and_second_derivatives(backend, device, name, dtype):
     samples = list(INFOS[name].sample_inputs(device, dtype, requires_grad=True))
-    for at, sample in enumerate(samples[:1] if backend == "interpreter" else samples):
+    if backend == "interpreter":  # It is slow, and a check makes dozens of calls.
+        samples = [min((one for one in samples if one.input.numel() > 1), key=lambda one: one.input.numel())]
+    for at, sample in enumerate(samples):
         if sample.input.numel() and sample.input.abs().max() > 1000:
             continue  # Finite differences cannot resolve these.
 
