@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from kernellab.lab.any_triton import tl, triton
     from kernellab.lab.checker.catalogue import check, exercise
     from kernellab.lab.compiler_view import compiled
+    from kernellab.lab.error_plots import scan_errors
     from kernellab.lab.explorer import explore
     from kernellab.lab.grid_limits import slide_batch
     from kernellab.lab.index_pictures import step_through
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
     from kernellab.lab.memory_pictures import draw_copies, draw_memory
     from kernellab.lab.own_functions import explore_function
     from kernellab.lab.prediction import predict
+    from kernellab.lab.prefix_pictures import shuffle_tiles
     from kernellab.lab.sources import has_triton, triton_device
+    from kernellab.lab.timeline_pictures import scan_timelines
     from kernellab.lab.timings import measure
 
 __all__ = [
@@ -32,6 +35,9 @@ __all__ = [
     "has_triton",
     "measure",
     "predict",
+    "scan_errors",
+    "scan_timelines",
+    "shuffle_tiles",
     "slide_batch",
     "source",
     "step_through",
@@ -54,6 +60,9 @@ _MODULES = {
     "has_triton": "sources",
     "measure": "timings",
     "predict": "prediction",
+    "scan_errors": "error_plots",
+    "scan_timelines": "timeline_pictures",
+    "shuffle_tiles": "prefix_pictures",
     "slide_batch": "grid_limits",
     "source": "listing",
     "step_through": "index_pictures",
