@@ -74,8 +74,8 @@ def _measure(device: torch.device) -> list[Timeline]:
     for host_work in HOST_WORK:
         prepare = partial(_keep_busy, host_work / 4 * turn.us / 1e6)
         for name, scan in _SCANS.items():
-            calls = [prepare, matmul, partial(scan, vector, 0)] * _TURNS
-            runs = [Timeline(name, host_work, *_run(calls, events)) for _ in range(_RUNS)]
+            calls: list[Callable[[], object]] = [prepare, matmul, partial(scan, vector, 0)]
+            runs = [Timeline(name, host_work, *_run(calls * _TURNS, events)) for _ in range(_RUNS)]
             rows.append(sorted(runs, key=lambda run: run.us)[_RUNS // 2])
     return rows
 

@@ -34,11 +34,10 @@ def _pairs() -> Iterator[Case]:
 
 
 def nodes_before(tile: int, fan: int) -> list[tuple[int, int]]:
-    nodes, level = [], 0
-    while tile > 0:
-        nodes[:0] = [(level, elder) for elder in range(tile - tile % fan, tile)]
-        tile, level = tile // fan, level + 1
-    return nodes
+    if tile == 0:
+        return []
+    above = [(level + 1, node) for level, node in nodes_before(tile // fan, fan)]
+    return above + [(0, elder) for elder in range(tile - tile % fan, tile)]
 
 
 def _largest_nodes_first(tile: int, fan: int) -> list[tuple[int, int]]:
