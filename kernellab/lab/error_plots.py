@@ -59,6 +59,10 @@ def _case(row: Accuracy) -> str:
     return f"{'×'.join(map(str, row.shape))}, dim {row.dim}"
 
 
+def _tick(value: float, position: int) -> str:
+    return f"{value:g}" if value >= 1e-3 else f"{value:.0e}".replace("e-0", "e−")
+
+
 def _draw_panel(axes: Axes, rows: Sequence[Accuracy], cases: list[str], contenders: dict[str, Look]) -> None:
     for name, look in contenders.items():
         own = [row for row in rows if row.contender == name]
@@ -68,7 +72,7 @@ def _draw_panel(axes: Axes, rows: Sequence[Accuracy], cases: list[str], contende
     axes.axvline(rounding, color="k", linestyle="--", linewidth=1.2)
     axes.set(xscale="log", title=rows[0].dtype, xlabel="relative error")
     axes.set_xlim(rounding / 3, 3 * max(rounding, *(row.error for row in rows)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e-0", "e−")))
+    axes.xaxis.set_major_formatter(FuncFormatter(_tick))
     axes.minorticks_off()
     axes.tick_params(axis="y", length=0)
     axes.grid()

@@ -13,19 +13,18 @@ SHAPES = ("1×16777216", "16×1048576", "256×65536", "4096×4096", "65536×256"
 
 _HALVES = ("float16", "bfloat16")
 _ONES_IN_A_LINE = 100
+# Some of the benchmark's rows on which torch is within the tolerance, as a recording demands of everyone.
 _STANDARD_ROWS = (
     "cumsum-1k",
     "cumsum-1M",
     "cumsum-256M",
     "cumsum-mask",
-    "cumsum-top-p",
     "cumsum-expert-slots",
     "cumsum-short-rows",
     "cumprod-rows",
     "cummax-16M",
     "cummin-rows",
     "logcumsumexp-64M",
-    "logcumsumexp-rows",
 )
 
 
