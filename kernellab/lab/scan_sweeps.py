@@ -25,6 +25,10 @@ _STANDARD_ROWS = (
     "cummax-16M",
     "cummin-rows",
     "logcumsumexp-64M",
+    "cumsum-cpu-4M",
+    "cumsum-cpu-columns",
+    "cummax-cpu-4M",
+    "logcumsumexp-cpu-rows",
 )
 
 
@@ -52,8 +56,7 @@ def _scan_case(shape: str, dim: int, dtype: str, scan: str) -> Workload:
 
 
 def _still_slow(device: str) -> list[Workload]:
-    rows = [row for row in load() if row.group == "scan" and device in row.devices]
-    return [row for row in rows if device == "cpu" or row.name in _STANDARD_ROWS]
+    return [row for row in load() if row.name in _STANDARD_ROWS and device in row.devices]
 
 
 def _study() -> Functions:

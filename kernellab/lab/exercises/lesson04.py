@@ -121,9 +121,9 @@ EXERCISES = (
         kind="python",
         statement="""
             Many short rows can be scanned as one long vector, if the rule knows where rows start. Describe a
-            run of elements by a pair: the sum since the last start of a row in it (or of all, if it has
-            none), and whether it has such a start. `join(left, right)` gives the pair for two neighbouring
-            runs together.
+            run of elements by a pair `(sum, starts)`: the sum since the last start of a row in it (or of all,
+            if it has none), and whether it has such a start. `join(left, right)` gives the pair for two
+            neighbouring runs together.
         """,
         hints=[
             "If a row starts within `right`, does anything in `left` count towards the sum?",
