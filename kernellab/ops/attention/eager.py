@@ -117,6 +117,8 @@ def find_pass(tensors: Tensors, options: Options, saved: Tensors = ()) -> tuple[
     known = _passes.get(key)
     if known is None:
         check_all_strided(tensors, options)
+        for tensor in saved:
+            check_strided(options.operation, "a tensor of the backward pass", tensor)
         problem = describe(tensors, options)
         if choose_path(problem) != FUSED or any(tensor.is_neg() for tensor in tensors + saved):
             return None
