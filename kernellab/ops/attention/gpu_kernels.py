@@ -6,14 +6,19 @@ import triton.language as tl
 
 from kernellab.ops.attention import walk
 from kernellab.ops.attention.gpu_tiles import (
+    DIM,
+    GROUP,
     INFINITY,
     KEY,
+    LISTING,
     LOG2_E,
     MASK,
     OUTPUT,
     QUERY,
+    SLOTS,
     STATISTICS,
     VALUE,
+    VALUE_DIM,
     add_mask,
     bulk_source,
     find_tile,
@@ -58,7 +63,7 @@ def attend(
     OWNED: tl.constexpr = BUILD.owned
     PASSING: tl.constexpr = BUILD.passing
     COLUMNS: tl.constexpr = BUILD.columns
-    slot, sequence, head, rank = find_tile(extras[2], grid)
+    slot, sequence, head, rank = find_tile(extras[LISTING], grid)
     edges = outside(bounds, steps, sizes, QUERY)
     start, queries = span(bounds, steps, sizes, QUERY, sequence)
     key_start, keys = span(bounds, steps, sizes, KEY, sequence)
@@ -69,18 +74,18 @@ def attend(
     if (first >= 0) & is_taken(grid, sequence, queries, keys):
         keys, place, rows = tl.minimum(keys, values), (sequence, head, start), first + tl.arange(0, OWNED)
         query = load_rows(
-            matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[3], OWNED, BUILD
+            matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[DIM], OWNED, BUILD
         )
-        key_matrix = matrix(operands, strides, KEY, (sequence, head // sizes[6], key_start), BUILD)
-        value_matrix = matrix(operands, strides, VALUE, (sequence, head // sizes[6], value_start), BUILD)
+        key_matrix = matrix(operands, strides, KEY, (sequence, head // sizes[GROUP], key_start), BUILD)
+        value_matrix = matrix(operands, strides, VALUE, (sequence, head // sizes[GROUP], value_start), BUILD)
         stop = tl.where(causal != 0, tl.minimum(keys, first + OWNED), keys)
         # Every row sees this many keys. A scale that is not positive cannot wait until the peak is found.
         unmasked = tl.where(scale > 0, tl.where(causal != 0, tl.minimum(keys, first + 1), keys), 0)
         if BUILD.dropout:
             stream = random_stream(extras, sizes, sequence, head)
         if BUILD.bulk:
-            bulk_keys = bulk_source(key_matrix, keys, sizes[3], PASSING, COLUMNS, BUILD)
-            bulk_values = bulk_source(value_matrix, keys, sizes[4], PASSING, COLUMNS, BUILD)
+            bulk_keys = bulk_source(key_matrix, keys, sizes[DIM], PASSING, COLUMNS, BUILD)
+            bulk_values = bulk_source(value_matrix, keys, sizes[VALUE_DIM], PASSING, COLUMNS, BUILD)
 
         peak = tl.full([OWNED], _LOWEST, tl.float32)
         total = tl.zeros([OWNED], tl.float32)
@@ -91,8 +96,8 @@ def attend(
             if BUILD.bulk:
                 key, value = bulk_keys.load([block, 0]), bulk_values.load([block, 0])
             else:
-                key = load_rows(key_matrix, block, keys, sizes[3], PASSING, BUILD)
-                value = load_rows(value_matrix, block, keys, sizes[4], PASSING, BUILD)
+                key = load_rows(key_matrix, block, keys, sizes[DIM], PASSING, BUILD)
+                value = load_rows(value_matrix, block, keys, sizes[VALUE_DIM], PASSING, BUILD)
             scores = product(query, tl.trans(key), None, BUILD)
             if BUILD.careful:
                 mask = matrix(operands, strides, MASK, place, BUILD)
@@ -115,14 +120,21 @@ def attend(
             sums = product(weights, value, sums * decay[:, None], BUILD)
 
         sums *= tl.where(total == 0, 0.0, boost / total)[:, None]
-        store_rows(matrix(operands, strides, OUTPUT, place, BUILD), first, queries, sizes[4], sums, BUILD)
+        store_rows(
+            matrix(operands, strides, OUTPUT, place, BUILD), first, queries, sizes[VALUE_DIM], sums, BUILD
+        )
         if operands[STATISTICS] != 0:
             peaks, levels = planes(operands, strides, STATISTICS, place)
             level = tl.where(total == 0, INFINITY, tl.log2(total))
             tl.store(peaks + rows, peak if BUILD.careful else 0.0, rows < queries)
             tl.store(levels + rows, level if BUILD.careful else level + peak, rows < queries)
     zero_outside(
-        matrix(operands, strides, OUTPUT, (0, head, 0), BUILD), edges, sizes[4], slot, grid[1], BUILD
+        matrix(operands, strides, OUTPUT, (0, head, 0), BUILD),
+        edges,
+        sizes[VALUE_DIM],
+        slot,
+        grid[SLOTS],
+        BUILD,
     )
 
 
@@ -145,7 +157,7 @@ def query_gradients(
     OWNED: tl.constexpr = BUILD.owned
     PASSING: tl.constexpr = BUILD.passing
     COLUMNS: tl.constexpr = BUILD.columns
-    slot, sequence, head, rank = find_tile(extras[2], grid)
+    slot, sequence, head, rank = find_tile(extras[LISTING], grid)
     edges = outside(bounds, steps, sizes, QUERY)
     start, queries = span(bounds, steps, sizes, QUERY, sequence)
     key_start, keys = span(bounds, steps, sizes, KEY, sequence)
@@ -155,12 +167,12 @@ def query_gradients(
     if (first >= 0) & is_taken(grid, sequence, queries, keys):
         keys, place, rows = tl.minimum(keys, values), (sequence, head, start), first + tl.arange(0, OWNED)
         query = load_rows(
-            matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[3], OWNED, BUILD
+            matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[DIM], OWNED, BUILD
         )
         source = matrix(operands, strides, OUTPUT_GRADIENT, place, BUILD)
-        gradient = load_rows(source, first, queries, sizes[4], OWNED, BUILD)
+        gradient = load_rows(source, first, queries, sizes[VALUE_DIM], OWNED, BUILD)
         source = matrix(operands, strides, OUTPUT, place, BUILD)
-        output = load_rows(source, first, queries, sizes[4], OWNED, BUILD)
+        output = load_rows(source, first, queries, sizes[VALUE_DIM], OWNED, BUILD)
         peaks, levels = planes(operands, strides, STATISTICS, place)
         peak, level = (
             tl.load(peaks + rows, rows < queries, 0.0),
@@ -173,8 +185,8 @@ def query_gradients(
         tl.store(drifts + rows, drift, rows < queries)
         tl.store(levels + rows, level, rows < queries)
 
-        key_matrix = matrix(operands, strides, KEY, (sequence, head // sizes[6], key_start), BUILD)
-        value_matrix = matrix(operands, strides, VALUE, (sequence, head // sizes[6], value_start), BUILD)
+        key_matrix = matrix(operands, strides, KEY, (sequence, head // sizes[GROUP], key_start), BUILD)
+        value_matrix = matrix(operands, strides, VALUE, (sequence, head // sizes[GROUP], value_start), BUILD)
         stop = tl.where(causal != 0, tl.minimum(keys, first + OWNED), keys)
         unmasked = tl.where(causal != 0, tl.minimum(keys, first + 1), keys)
         if BUILD.dropout:
@@ -183,8 +195,8 @@ def query_gradients(
         for turn in range(0, PASSING if BUILD.once else stop, PASSING):
             block = tl.multiple_of(tl.cast(turn, tl.int32), PASSING)
             columns = block + tl.arange(0, PASSING)[None, :]
-            key = load_rows(key_matrix, block, keys, sizes[3], PASSING, BUILD)
-            value = load_rows(value_matrix, block, keys, sizes[4], PASSING, BUILD)
+            key = load_rows(key_matrix, block, keys, sizes[DIM], PASSING, BUILD)
+            value = load_rows(value_matrix, block, keys, sizes[VALUE_DIM], PASSING, BUILD)
             scores = product(query, tl.trans(key), None, BUILD)
             pulls = product(gradient, tl.trans(value), None, BUILD)
             if BUILD.careful:
@@ -199,9 +211,9 @@ def query_gradients(
                 pulls = tl.where(is_kept(stream, rows[:, None], columns, drop_below), pulls * boost, 0.0)
             sums = product(weights * (pulls - drift[:, None]), key, sums, BUILD)
         target = matrix(operands, strides, QUERY_GRADIENT, place, BUILD)
-        store_rows(target, first, queries, sizes[3], sums * scale, BUILD)
+        store_rows(target, first, queries, sizes[DIM], sums * scale, BUILD)
     target = matrix(operands, strides, QUERY_GRADIENT, (0, head, 0), BUILD)
-    zero_outside(target, edges, sizes[3], slot, grid[1], BUILD)
+    zero_outside(target, edges, sizes[DIM], slot, grid[SLOTS], BUILD)
 
 
 @triton.jit
@@ -223,7 +235,7 @@ def key_gradients(
     OWNED: tl.constexpr = BUILD.owned
     PASSING: tl.constexpr = BUILD.passing
     COLUMNS: tl.constexpr = BUILD.columns
-    slot, sequence, shared_head, rank = find_tile(extras[2], grid)
+    slot, sequence, shared_head, rank = find_tile(extras[LISTING], grid)
     key_edges, value_edges = outside(bounds, steps, sizes, KEY), outside(bounds, steps, sizes, VALUE)
     start, queries = span(bounds, steps, sizes, QUERY, sequence)
     key_start, keys = span(bounds, steps, sizes, KEY, sequence)
@@ -234,13 +246,13 @@ def key_gradients(
         keys, columns = tl.minimum(keys, values), first + tl.arange(0, OWNED)[:, None]
         key_place, value_place = (sequence, shared_head, key_start), (sequence, shared_head, value_start)
         source = matrix(operands, strides, KEY, key_place, BUILD)
-        key = load_rows(source, first, keys, sizes[3], OWNED, BUILD)
+        key = load_rows(source, first, keys, sizes[DIM], OWNED, BUILD)
         source = matrix(operands, strides, VALUE, value_place, BUILD)
-        value = load_rows(source, first, keys, sizes[4], OWNED, BUILD)
+        value = load_rows(source, first, keys, sizes[VALUE_DIM], OWNED, BUILD)
         key_sums = tl.zeros([OWNED, COLUMNS], tl.float32)
         value_sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for member in range(sizes[6] if BUILD.grouped else 1):
-            head = shared_head * sizes[6] + member
+        for member in range(sizes[GROUP] if BUILD.grouped else 1):
+            head = shared_head * sizes[GROUP] + member
             place = (sequence, head, start)
             query_matrix = matrix(operands, strides, QUERY, place, BUILD)
             gradient_matrix = matrix(operands, strides, OUTPUT_GRADIENT, place, BUILD)
@@ -251,8 +263,8 @@ def key_gradients(
             for turn in range(0 if BUILD.once else begin, PASSING if BUILD.once else queries, PASSING):
                 block = tl.cast(turn, tl.int32)
                 rows = block + tl.arange(0, PASSING)
-                query = load_rows(query_matrix, block, queries, sizes[3], PASSING, BUILD)
-                gradient = load_rows(gradient_matrix, block, queries, sizes[4], PASSING, BUILD)
+                query = load_rows(query_matrix, block, queries, sizes[DIM], PASSING, BUILD)
+                gradient = load_rows(gradient_matrix, block, queries, sizes[VALUE_DIM], PASSING, BUILD)
                 # A row past the end has a query and a gradient of zeros, so its weights add nothing.
                 level = tl.load(levels + rows, rows < queries, 0.0)[None, :]
                 drift = tl.load(drifts + rows, rows < queries, 0.0)[None, :]
@@ -275,10 +287,10 @@ def key_gradients(
                 value_sums = product(used, gradient, value_sums, BUILD)
                 key_sums = product(weights * (pulls - drift), query, key_sums, BUILD)
         target = matrix(operands, strides, KEY_GRADIENT, key_place, BUILD)
-        store_rows(target, first, keys, sizes[3], key_sums * scale, BUILD)
+        store_rows(target, first, keys, sizes[DIM], key_sums * scale, BUILD)
         target = matrix(operands, strides, VALUE_GRADIENT, value_place, BUILD)
-        store_rows(target, first, keys, sizes[4], value_sums * boost, BUILD)
+        store_rows(target, first, keys, sizes[VALUE_DIM], value_sums * boost, BUILD)
     target = matrix(operands, strides, KEY_GRADIENT, (0, shared_head, 0), BUILD)
-    zero_outside(target, key_edges, sizes[3], slot, grid[1], BUILD)
+    zero_outside(target, key_edges, sizes[DIM], slot, grid[SLOTS], BUILD)
     target = matrix(operands, strides, VALUE_GRADIENT, (0, shared_head, 0), BUILD)
-    zero_outside(target, value_edges, sizes[4], slot, grid[1], BUILD)
+    zero_outside(target, value_edges, sizes[VALUE_DIM], slot, grid[SLOTS], BUILD)

@@ -19,6 +19,9 @@ import triton.language as tl
 from kernellab.ops.attention import plan_gpu, walk
 
 QUERY, KEY, VALUE, MASK, OUTPUT, STATISTICS = map(tl.constexpr, range(walk.OUTPUT_GRADIENT))
+DIM, VALUE_DIM, HEADS, GROUP, SEQUENCES = map(tl.constexpr, range(3, 8))
+SEED, FIRST_STREAM, LISTING = map(tl.constexpr, range(3))
+TOGETHER, SLOTS, TILES, SHORTEST, LONGEST = map(tl.constexpr, range(5))
 LOG2_E = tl.constexpr(math.log2(math.e))
 INFINITY = tl.constexpr(math.inf)
 _FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, walk.MIXERS)
@@ -97,7 +100,7 @@ def list_tiles(
 @triton.jit
 def is_taken(grid: tl.tuple, sequence: tl.tensor, queries: tl.tensor, keys: tl.tensor) -> tl.tensor:
     length = tl.maximum(queries, keys)
-    return (sequence >= 0) & (length >= grid[3]) & (length <= grid[4])
+    return (sequence >= 0) & (length >= grid[SHORTEST]) & (length <= grid[LONGEST])
 
 
 @triton.jit
@@ -107,7 +110,11 @@ def find_tile(listing: tl.tensor, grid: tl.tuple) -> tl.tuple:
     Neighbours take the same tile of several heads. That is near enough to longest first, and still leaves
     the tiles of one head close enough in time to share its keys in the cache.
     """
-    together, slots, tiles = grid[0].to(tl.uint32), grid[1].to(tl.uint32), grid[2].to(tl.uint32)
+    together, slots, tiles = (
+        grid[TOGETHER].to(tl.uint32),
+        grid[SLOTS].to(tl.uint32),
+        grid[TILES].to(tl.uint32),
+    )
     program = tl.program_id(0).to(tl.uint32)
     slot = program // together % slots
     head = program // together // slots * together + program % together
@@ -201,7 +208,7 @@ def store_rows(
 @triton.jit
 def outside(bounds: tl.tuple, steps: tl.tuple, sizes: tl.tuple, SIDE: tl.constexpr) -> tl.tuple:
     """How many tokens stand before the first sequence, and how many after the last."""
-    offsets, sequences, tokens = _words(bounds[2 * SIDE]), sizes[7], sizes[SIDE]
+    offsets, sequences, tokens = _words(bounds[2 * SIDE]), sizes[SEQUENCES], sizes[SIDE]
     wanted = (sequences > 0) & (bounds[2 * SIDE + 1] == 0)
     first = tl.load(offsets, wanted, 0)
     last = tl.load(offsets + sequences * steps[2 * SIDE], wanted, tokens)
@@ -264,8 +271,8 @@ def _mix(bits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def random_stream(extras: tl.tuple, sizes: tl.tuple, sequence: tl.tensor, head: tl.tensor) -> tl.tuple:
-    seed = extras[0].to(tl.pointer_type(tl.uint32))
-    number = (extras[1] + sequence.to(tl.int64) * sizes[5] + head).to(tl.uint32)
+    seed = extras[SEED].to(tl.pointer_type(tl.uint32))
+    number = (extras[FIRST_STREAM] + sequence.to(tl.int64) * sizes[HEADS] + head).to(tl.uint32)
     return _mix(tl.load(seed) + number), tl.load(seed + 1)
 
 

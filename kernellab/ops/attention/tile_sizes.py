@@ -47,7 +47,7 @@ _TILES = {
     (KEY_GRADIENTS, 128): (Tile(32, 32, 4, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
     (KEY_GRADIENTS, 256): (Tile(16, 32, 4, 1), Tile(64, 64, 8, 2)),
 }
-# By columns, for what takes many registers: float32, single accesses, and products without tensor cores.
+# By columns, for what takes many registers: float32, and single accesses.
 _SMALL_TILES = {64: Tile(64, 32, 4, 1), 128: Tile(32, 32, 4, 1), 256: Tile(16, 16, 4, 1)}
 _TINY_FLOAT32 = Tile(32, 32, 2, 1)
 _SPARE_SHARED_BYTES = 2 << 10
@@ -67,8 +67,9 @@ def choose_tile(kernel: str, size: int, columns: int, aligned: bool, walk: Walk,
         operand.dtype.itemsize if operand else 0 for operand in (walk.operands[QUERY], walk.operands[MASK])
     )
     if card.capability < 80:
-        tile = _SMALL_TILES[256]
-    elif aligned and itemsize == 2:
+        # Without tensor cores a tile may have under 16 rows, and the widest needs that to fit 64 KiB.
+        return Tile(8 if columns * itemsize > 512 else 16, 16, 4, 1)
+    if aligned and itemsize == 2:
         as_tuned = card.capability == H100.capability and not mask_itemsize and not walk.drop_below
         can_copy_in_bulk = as_tuned and walk.strides[KEY][2] and walk.strides[VALUE][2]
         tile = _TILES[kernel, columns][: 1 + min(size, HUGE if can_copy_in_bulk else LONG)][-1]
