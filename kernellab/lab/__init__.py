@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernellab.lab.accesses import draw_accesses
     from kernellab.lab.any_triton import tl, triton
+    from kernellab.lab.attention_plots import only, profile_jagged
     from kernellab.lab.checker.catalogue import check, exercise
     from kernellab.lab.compiler_view import compiled
     from kernellab.lab.error_plots import scan_errors
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from kernellab.lab.prediction import predict
     from kernellab.lab.prefix_pictures import shuffle_tiles
     from kernellab.lab.sources import has_triton, triton_device
+    from kernellab.lab.storage_editor import edit_storage
     from kernellab.lab.timeline_pictures import scan_timelines
     from kernellab.lab.timings import measure
 
@@ -29,12 +31,15 @@ __all__ = [
     "draw_copies",
     "draw_launches",
     "draw_memory",
+    "edit_storage",
     "exercise",
     "explore",
     "explore_function",
     "has_triton",
     "measure",
+    "only",
     "predict",
+    "profile_jagged",
     "scan_errors",
     "scan_timelines",
     "shuffle_tiles",
@@ -54,15 +59,18 @@ _MODULES = {
     "draw_copies": "memory_pictures",
     "draw_launches": "launch_pictures",
     "draw_memory": "memory_pictures",
+    "edit_storage": "storage_editor",
     "exercise": "checker.catalogue",
     "explore": "explorer",
     "explore_function": "own_functions",
     "has_triton": "sources",
     "measure": "timings",
+    "only": "attention_plots",
     "predict": "prediction",
     "scan_errors": "error_plots",
     "scan_timelines": "timeline_pictures",
     "shuffle_tiles": "prefix_pictures",
+    "profile_jagged": "attention_plots",
     "slide_batch": "grid_limits",
     "source": "listing",
     "step_through": "index_pictures",
