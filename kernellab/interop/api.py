@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 def record(*operations: Any) -> "Recording":
     """Note torch's calls to our operations, in this thread, for the length of a `with` block.
 
-    The calls run as they would without it. Only layouts are kept: no data, and no tensor.
+    The calls still run on torch's kernels. Only layouts are kept: no data, and no tensor.
 
     Args:
         operations: names such as `"cumsum"`, or functions such as `torch.cumsum`. By default, all.

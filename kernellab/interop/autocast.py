@@ -4,20 +4,20 @@ from typing import Any
 
 import torch
 
+from kernellab.interop.forms import ATTENTION, argument
+
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
-_LOWERED = ("scaled_dot_product_attention",)
 _FLOAT32_ON_CUDA = ("cumsum", "cumprod")
 
 
 def autocast(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """The arguments as torch's kernel would get them. For `cat`, autocast only promotes, as `cat` does."""
-    if name in _LOWERED:
+    if name == ATTENTION:
         return tuple(map(_lowered, args)), {key: _lowered(value) for key, value in kwargs.items()}
     if name in _FLOAT32_ON_CUDA and kwargs.get("dtype") is None and kwargs.get("out") is None:
-        input = args[0] if args else kwargs.get("input")
-        if _autocast_device(input) == "cuda":
-            return args, kwargs | {"dtype": torch.float32}
+        on_cuda = _autocast_device(argument(args, kwargs, 0, "input")) == "cuda"
+        return args, (kwargs | {"dtype": torch.float32} if on_cuda else kwargs)
     return args, kwargs
 
 

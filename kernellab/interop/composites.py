@@ -14,7 +14,7 @@ import torch
 MULTI_HEAD_ATTENTION = torch.nn.functional.multi_head_attention_forward
 COMPOSITES = (
     MULTI_HEAD_ATTENTION,
-    # Checkpointing repeats a forward pass inside these, and fails unless the same kernels serve it.
+    # Hooks, a program's own derivatives and checkpointing all make calls inside these.
     torch.Tensor.backward,
     torch.autograd.backward,
     torch.autograd.grad,

@@ -38,6 +38,8 @@ def describe(
         for name, value in given.items()
         if isinstance(value, torch.Tensor) and name in _NUMBERS
     }
+    if isinstance(given.get("dtype"), type):  # Python's own, such as int.
+        given["dtype"] = torch.empty(0, dtype=given["dtype"]).dtype
     tensors = list(tensors_in(list(given.values())))
     if not tensors or tensors[0].device.type not in DEVICE_TYPES:
         raise NotImplementedError("its tensors are neither on the CPU nor on a CUDA device")

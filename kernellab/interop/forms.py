@@ -1,6 +1,7 @@
 """The ways in which a program can call one of our operations through torch, read from `OPERATIONS`."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,10 @@ import torch
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Operation
 
+ATTENTION = "scaled_dot_product_attention"
+
 _NAMESPACES = (torch, torch.Tensor, torch.nn.functional)
+_BLOCKS = ("patch", "record")
 # Torch also takes NumPy's names for arguments.
 _SYNONYMS = {"axis": "dim", "x": "input", "a": "input"}
 
@@ -44,7 +48,12 @@ def operation_named(caller: str, name: Any) -> Operation:
     known = _operation_names()
     if not (isinstance(name, str) or callable(name)) or name not in known:
         choices = ", ".join(dict.fromkeys(known.values()))
-        raise ValueError(f"{caller}(): an operation must be one of {choices}, but got {name!r}")
+        hint = (
+            f". As a decorator, write @kl.{caller}()"
+            if inspect.isfunction(name) and caller in _BLOCKS
+            else ""
+        )
+        raise ValueError(f"{caller}(): an operation must be one of {choices}, but got {name!r}{hint}")
     return OPERATIONS[known[name]]
 
 
@@ -52,6 +61,10 @@ def with_our_names(kwargs: dict[str, Any]) -> dict[str, Any]:
     if _SYNONYMS.keys().isdisjoint(kwargs):
         return kwargs
     return {_SYNONYMS.get(name, name): value for name, value in kwargs.items()}
+
+
+def argument(args: tuple[Any, ...], kwargs: dict[str, Any], position: int, name: str) -> Any:
+    return args[position] if position < len(args) else kwargs.get(name)
 
 
 @functools.cache

@@ -4,22 +4,24 @@ With a mode for each, an inner `patch` would hide its calls from an outer `recor
 would pay once for each block.
 """
 
+import inspect
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ContextDecorator
-from typing import Any, Self
+from types import FrameType
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch.backends.cuda import flash_sdp_enabled, mem_efficient_sdp_enabled
 from torch.overrides import TorchFunctionMode
 
+from kernellab.interop.checkpoints import RECOMPUTED, called_through, checkpointers
 from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, attention_options, run_body
-from kernellab.interop.forms import Form, choose_operations, find_forms, with_our_names
+from kernellab.interop.forms import ATTENTION, Form, choose_operations, find_forms, with_our_names
+from kernellab.interop.layouts import as_torch_lays_it_out
 from kernellab.runtime.report import Report
 from kernellab.runtime.survey import PLAIN_TYPES
 from kernellab.runtime.torch_state import is_traced
-
-ATTENTION = "scaled_dot_product_attention"
 
 # What an operation raises, before it writes anything, for arguments that it does not take.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, ImportError)
@@ -27,40 +29,56 @@ NOTHING_SEEN = "Calls under torch.compile, in other threads or processes, and to
 _WEIGHTS_WANTED = "not reached: with need_weights=True, nn.MultiheadAttention multiplies the matrices itself"
 _UNFUSED = (
     "nn.MultiheadAttention and nn.TransformerEncoderLayer may have a fused path for this inference, "
-    "which torch turns off inside the block: time the whole model with and without it."
+    "which torch turns off inside the block: time the whole model with and without it. "
+    "Without that path, nn.TransformerEncoder leaves other values than zeros at padded positions."
 )
 
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _is_compiling = torch.compiler.is_dynamo_compiling
 _thread = threading.local()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Listener(Report, ContextDecorator):
     """A block, or a decorator, that is told of the calls to some operations. Used again, it adds up."""
 
-    redirects = False
+    _redirects = False
+    _lock = threading.Lock()  # One for all, so that a recording can be pickled.
 
     def __init__(self, caller: str, operations: Sequence[Any]) -> None:
         self._names = choose_operations(caller, operations)
         self._remarks: dict[str, None] = {}
-        self._lock = threading.Lock()
         self.torch_calls = 0
         """Calls to torch of any kind, reads of a tensor's shape included. Each one costs time in a block."""
 
+    def __call__(self, function: _Function) -> _Function:
+        lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        if any(is_lazy(function) for is_lazy in lazy):
+            raise TypeError(
+                "the body of a generator or coroutine runs after the call, when the block has closed: "
+                "put a `with` block around the code that runs it"
+            )
+        return super().__call__(function)
+
     def __enter__(self) -> Self:
         mode = getattr(_thread, "mode", None)
-        if mode is None:
-            mode = _thread.mode = _Interceptor().__enter__()
-        mode.open.append((self, mode.calls))
+        resumed = mode is not None and mode.is_suspended()
+        if mode is None or resumed:
+            mode = _thread.mode = (mode or _Interceptor()).__enter__()
+        frame = inspect.currentframe()
+        mode.open.append(_Block(self, mode.calls, frame and frame.f_back, resumed))
+        del frame  # It would hold itself, and with it the caller's tensors.
         mode.gather()
         return self
 
     def __exit__(self, *exception: object) -> None:
         mode = _thread.mode
-        _, calls = mode.open.pop(max(at for at, (listener, _) in enumerate(mode.open) if listener is self))
+        block = mode.open.pop(max(at for at, one in enumerate(mode.open) if one.listener is self))
         mode.gather()
         if self not in mode.listeners:
-            self.torch_calls += mode.calls - calls
+            self.torch_calls += mode.calls - block.calls_before
+        if block.resumed:
+            mode.__exit__(*exception)
         if not mode.open:
             _thread.mode = None
             mode.__exit__(*exception)
@@ -70,6 +88,13 @@ class Listener(Report, ContextDecorator):
 
     def _after(self, name: str, seen: Any, refusal: str) -> None:
         """A call has returned. `refusal` says why kernellab could not have it, if that is known."""
+
+
+class _Block(NamedTuple):
+    listener: Listener
+    calls_before: int
+    opened_in: FrameType | None
+    resumed: bool
 
 
 def first_line(error: Exception) -> str:
@@ -83,7 +108,7 @@ def inside_block() -> bool:
 class _Interceptor(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.open: list[tuple[Listener, int]] = []
+        self.open: list[_Block] = []
         self.listeners: list[Listener] = []
         self.calls = 0
         self._audiences: dict[str, tuple[list[Listener], list[Listener]]] = {}
@@ -91,8 +116,17 @@ class _Interceptor(TorchFunctionMode):
         self._watched = {*self._forms, *COMPOSITES}
 
     def gather(self) -> None:
-        self.listeners = list(dict.fromkeys(listener for listener, _ in self.open))
+        self.listeners = list(dict.fromkeys(block.listener for block in self.open))
         self._audiences = {}
+
+    def is_suspended(self) -> bool:
+        """Torch takes a mode off while it runs a call that the mode passed on, such as a subclass's."""
+        if _is_compiling():
+            return False
+        calls = self.calls
+        torch.empty(0, device="meta")
+        seen, self.calls = self.calls > calls, calls
+        return not seen
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -118,9 +152,14 @@ class _Interceptor(TorchFunctionMode):
             if recorders
             else ()
         )
+        if patches and not refusal and (modules := checkpointers(form.name, args, kwargs)):
+            innermost = next(block for block in reversed(self.open) if block.listener in patches)
+            refusal = RECOMPUTED if called_through(modules, innermost.opened_in) else ""
         if patches and not refusal:
             try:
                 result = form.operation.function(*args, **our_kwargs)
+                if form.name == ATTENTION:
+                    result = as_torch_lays_it_out(result, args, kwargs)
             except REFUSALS as error:
                 refusal = first_line(error)
         if refusal or not patches:
@@ -133,7 +172,7 @@ class _Interceptor(TorchFunctionMode):
 
     def _find_audience(self, form: Form) -> tuple[list[Listener], list[Listener]]:
         told = [listener for listener in self.listeners if form.operation.name in listener._names]
-        audience = [one for one in told if not one.redirects], [one for one in told if one.redirects]
+        audience = [one for one in told if not one._redirects], [one for one in told if one._redirects]
         self._audiences[form.name] = audience
         return audience
 

@@ -18,7 +18,7 @@ _MOST_REASONS = 100
 class Patch(Listener):
     """What went where, and why. `print` it, or show it in a notebook."""
 
-    redirects = True
+    _redirects = True
 
     def __init__(self, operations: tuple[Any, ...]) -> None:
         super().__init__("patch", operations)

@@ -1,5 +1,8 @@
 """Attention is where torch's modules, nested tensors and choices of kernel come in."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional
@@ -10,8 +13,10 @@ import kernellab as kl
 from kernellab.bench import end_to_end
 from kernellab.studies.transformer import Transformer
 from kernellab.workloads import build
+from tests.interop.test_patch import Tagged
 
 ATTENTION = "scaled_dot_product_attention"
+NO_BLOCK = nullcontext()
 on_each_device = pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 
@@ -37,23 +42,97 @@ def test_the_attention_in_an_encoder_layer_is_reached_and_the_lost_fusion_report
         with kl.record() as calls, kl.patch() as report:
             result = layer(x)
     torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4)
-    assert report.to_kernellab == {ATTENTION: 1} and "fused path" in repr(report)
+    assert report.to_kernellab == {ATTENTION: 1} and "fused path" in repr(report) and "padded" in repr(report)
     assert list(calls.to_frame().code) == ["result = layer(x)"]
 
 
 @on_each_device
 @pytest.mark.usefixtures("_each_way_inside")
-def test_a_checkpointed_layer_trains_the_same(where):
+@pytest.mark.parametrize("kind", [torch.Tensor, Tagged])
+def test_a_layer_patched_inside_its_checkpoint_trains_the_same(where, kind):
     layer, x = layer_and_input(where)
 
-    def gradients():
-        loss = checkpoint(layer, x, use_reentrant=False).sin().sum()
+    def gradients(forward):
+        loss = checkpoint(forward, x, use_reentrant=False).sin().sum().as_subclass(kind)
         return torch.autograd.grad(loss, list(layer.parameters()))
 
-    with kl.patch() as report:
-        patched = gradients()
-    torch.testing.assert_close(patched, gradients(), rtol=1e-4, atol=1e-4)
+    report = kl.patch()
+    with kl.patch():
+        patched = gradients(report(layer))
+    torch.testing.assert_close(patched, gradients(layer), rtol=1e-4, atol=1e-4)
     assert report.to_kernellab == {ATTENTION: 2} and "fused path" not in repr(report)
+
+
+class Recomputed(torch.autograd.Function):
+    """Checkpointing as other libraries write it."""
+
+    @staticmethod
+    def forward(ctx, function, x):
+        ctx.function, ctx.x = function, x.detach().requires_grad_()
+        torch.manual_seed(1)
+        return function(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        torch.manual_seed(1)
+        with torch.enable_grad():
+            return None, *torch.autograd.grad(ctx.function(ctx.x), ctx.x, gradient)
+
+
+@on_each_device
+@pytest.mark.parametrize("patched_pass", ["forward", "backward"])
+@pytest.mark.parametrize(
+    ("checkpointed", "dropout"),
+    [
+        (partial(checkpoint, use_reentrant=False), 0.0),
+        (partial(checkpoint, use_reentrant=True), 0.5),
+        (Recomputed.apply, 0.5),
+    ],
+)
+def test_a_checkpoint_is_right_when_only_one_pass_is_patched(where, patched_pass, checkpointed, dropout):
+    x = torch.randn(1, 2, 5, 8, device=where, requires_grad=True)
+
+    def attend(x):
+        return functional.scaled_dot_product_attention(x, x, x, dropout_p=dropout).sin()
+
+    def gradient(forward=NO_BLOCK, backward=NO_BLOCK):
+        torch.manual_seed(0)
+        x.grad = None
+        with forward:
+            loss = checkpointed(attend, x).sum()
+        with backward:
+            loss.backward()
+        return x.grad
+
+    report = kl.patch()
+    torch.testing.assert_close(gradient(**{patched_pass: report}), gradient())
+    assert not report.to_kernellab and "patch inside the checkpointed function" in repr(report)
+
+
+def heads_inside(*shape):
+    return torch.randn(shape).transpose(-3, -2)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"dropout_p": 0.5},
+        {"value": heads_inside(2, 5, 2, 4)},
+        {"query": torch.randn(2, 2, 8, 5).mT},
+        {"attn_mask": torch.zeros(5, 5)},
+        {"attn_mask": torch.zeros(2, 5, 5)},
+        dict.fromkeys(("query", "key", "value"), heads_inside(5, 2, 8)),
+        dict.fromkeys(("key", "value"), heads_inside(1, 5, 2, 8)),
+        dict.fromkeys(("key", "value"), heads_inside(2, 5, 1, 8)),
+        dict.fromkeys(("key", "value"), heads_inside(2, 5, 1, 8)) | {"enable_gqa": True},
+    ],
+)
+def test_attentions_result_can_be_viewed_as_torchs_can(changes):
+    call = dict.fromkeys(("query", "key", "value"), heads_inside(2, 5, 2, 8)) | changes
+    with kl.patch() as report:
+        result = functional.scaled_dot_product_attention(**call)
+    assert report.to_kernellab and result.stride() == functional.scaled_dot_product_attention(**call).stride()
 
 
 def test_attention_that_returns_its_weights_is_reported_as_not_reached():

@@ -186,6 +186,33 @@ def test_a_checkpoint_is_recomputed_by_the_same_kernels(monkeypatch, reentrant, 
     assert report.to_kernellab == {"cat": 2, "triu": 2}
 
 
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummax", "logcumsumexp", "tril", "tril_"])
+def test_a_checkpoint_can_be_recomputed_after_the_block(name):
+    x = torch.rand(3, 3, requires_grad=True)
+
+    def scanned(x):
+        return tangle(getattr(x.sin(), name)(0)[0].expand(3, 3))
+
+    with kl.patch() as report:
+        loss = checkpoint(scanned, x, use_reentrant=False)
+    torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(scanned(x), x))
+    assert (name in report.to_kernellab) == (name in ("cumsum", "tril", "tril_"))
+
+
+def test_a_decorator_that_could_do_nothing_is_refused():
+    def tokens():
+        yield 1
+
+    async def served():
+        pass
+
+    for function in (tokens, served):
+        with pytest.raises(TypeError, match="put a `with` block around"):
+            kl.patch()(function)
+    with pytest.raises(ValueError, match=r"write @kl.record\(\)"):
+        kl.record(tangle)
+
+
 def test_compiled_code_is_left_to_the_compiler_and_compiled_once():
     graphs = []
     compiled = torch.compile(tangle, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)

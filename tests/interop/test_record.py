@@ -1,5 +1,6 @@
 import gc
 import inspect
+import pickle
 import weakref
 
 import pytest
@@ -84,6 +85,23 @@ def test_no_tensor_is_kept_alive():
         alive = [reference() for reference in gone]
         gc.enable()
     assert alive == [None, None] and len(calls) == report.to_kernellab.total() == 2
+
+
+def test_a_decorator_keeps_no_argument_alive():
+    x = torch.ones(3, 3)
+    gone = weakref.ref(x)
+    gc.disable()
+    kl.record()(torch.triu)(x)
+    del x
+    alive = gone()
+    gc.enable()
+    assert alive is None
+
+
+def test_pythons_types_are_dtypes_and_a_recording_can_leave_its_process():
+    with kl.record() as calls:
+        torch.ones(3, dtype=torch.bool).cumsum(0, dtype=int)
+    assert replayed(pickle.loads(pickle.dumps(calls))).kwargs["dtype"] == torch.int64
 
 
 def test_gradients_are_replayed_where_they_were_tracked():

@@ -1,0 +1,40 @@
+"""Activation checkpointing runs a function again in the backward pass, when the block may be long closed.
+
+Both runs must save the same tensors and drop the same weights, so both must get the same kernels.
+"""
+
+import inspect
+from types import FrameType
+from typing import Any
+
+import torch
+
+from kernellab.interop.forms import ATTENTION, argument
+
+RECOMPUTED = "checkpointing may repeat it outside the block: patch inside the checkpointed function"
+
+_SAVE_NOTHING = frozenset(("cat", "triu", "tril", "triu_", "tril_", "cumsum"))
+_TORCHS = ("torch.utils.checkpoint",)
+# Other libraries checkpoint with an autograd function, which repeats the random numbers and nothing else.
+_ANYONES = (*_TORCHS, "torch.autograd.function")
+
+
+def checkpointers(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, ...]:
+    """The modules that would go wrong if they ran this call once with each kernel."""
+    if name in _SAVE_NOTHING:
+        return ()
+    if name == ATTENTION and argument(args, kwargs, 4, "dropout_p"):
+        return _ANYONES
+    tracked = torch.is_grad_enabled() and any(
+        getattr(value, "requires_grad", False) for value in (*args, *kwargs.values())
+    )
+    return _TORCHS if tracked else ()
+
+
+def called_through(modules: tuple[str, ...], since: FrameType | None) -> bool:
+    frame = inspect.currentframe()
+    while frame is not None and frame is not since:
+        if frame.f_globals.get("__name__") in modules:
+            return True
+        frame = frame.f_back
+    return False
