@@ -1,8 +1,7 @@
 """Checks and times the operations against their peers and against the memory floor."""
 
-from kernellab.bench.changes import Changes, compare
+from kernellab.bench.changes import compare
 from kernellab.bench.machine import Machine, copy_bandwidth
-from kernellab.bench.ranking import Ranking
 from kernellab.bench.replay import race
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Measurement, Row
@@ -10,10 +9,8 @@ from kernellab.bench.runner import run
 from kernellab.bench.timing import Timing, time_calls
 
 __all__ = [
-    "Changes",
     "Machine",
     "Measurement",
-    "Ranking",
     "Results",
     "Row",
     "Timing",

@@ -87,7 +87,7 @@ class Changes(Report):
         tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
         legend = (
             "Times are µs per call. A change counts if the middle halves of the rounds do not overlap, "
-            f"and one time exceeds the other by {self.threshold:.0%}."
+            f"and one time exceeds the other by {self.threshold * 100:g}%."
         )
         return Page(
             f"{counted(len(self.rows), 'measurement')} in both runs: {tally}",

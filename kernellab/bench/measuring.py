@@ -15,6 +15,7 @@ from kernellab.bench.trial import Trial
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Restated, UnsuitedError
 from kernellab.workloads import Workload, estimate_bytes
+from kernellab.workloads.memory import score_bytes
 
 _LONGEST_REASON = 200
 _FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?(?:[\\/][^\\/\s'"]+)+[\\/]""")
@@ -35,7 +36,9 @@ def measure(workload: Workload, setup: Setup) -> Row:
     if workload.op not in OPERATIONS:
         return Row(workload, "skipped", f"kernellab has no operation {workload.op!r}")
     try:
-        _require_memory(estimate_bytes(workload), setup.device)
+        # A GPU raises when it runs out, but the host would swap or kill the process.
+        scores = score_bytes(workload) if setup.device.type == "cpu" else 0
+        _require_memory(estimate_bytes(workload) + scores, setup.device)
         with torch.set_grad_enabled(workload.backward or torch.is_grad_enabled()):
             return _measure(workload, setup)
     except Exception as error:

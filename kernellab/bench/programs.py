@@ -1,7 +1,8 @@
 """Any function of a user's as a row of results: as it is, and inside `kl.patch()`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,12 @@ from kernellab.bench.devices import is_out_of_memory
 from kernellab.bench.measuring import Setup
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import race, rounded
-from kernellab.interop.api import patch
+from kernellab.interop.api import patch, record
 from kernellab.interop.describing import tensors_in
 from kernellab.interop.interception import first_line
 from kernellab.workloads import Workload
+from kernellab.workloads.tensors import dtype_of
+from kernellab.workloads.workload import tensor_specs
 
 # Rounding errors grow through a model, so the bar is a share of the result's largest value.
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -37,12 +40,14 @@ def measure_program(program: Program, setup: Setup) -> Row:
     functions = {OURS: patched(program.function), TORCH: program.function}
     try:
         arguments, expected = _seeded_run(program, functions[TORCH], setup.device)
-        fault = _first_difference(_seeded_run(program, functions[OURS], setup.device)[1], expected)
+        actual = _seeded_run(program, functions[OURS], setup.device)[1]
+        fault = _first_difference(actual, expected, _USUAL_TOLERANCE)
+        fault = fault and _first_difference(actual, expected, _tolerance_inside(program, arguments))
     except Exception as error:
         return Row(program, "skipped" if is_out_of_memory(error) else "failed", _reason(error))
     path = ", ".join(patched.to_kernellab) or "nothing"
     moved = max(1, sum(tensor.numel() * tensor.itemsize for tensor in tensors_in((arguments, expected))))
-    del expected
+    del actual, expected
     calls = {name: partial(function, *arguments) for name, function in functions.items()}
     timings, errors = race(calls, setup.device, setup.seconds)
     outcomes = {name: Measurement("failed", _reason(error)) for name, error in errors.items()}
@@ -64,17 +69,41 @@ def _seeded_run(
             torch.cuda.manual_seed(program.seed)
         arguments = program.make_arguments()
         # Copies, in case the function returns a buffer that its next call overwrites.
-        return arguments, [tensor.detach().clone() for tensor in tensors_in(function(*arguments))]
+        return arguments, [tensor.detach().clone() for tensor in _values_in(function(*arguments))]
 
 
-def _first_difference(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> str | None:
+def _values_in(result: Any) -> Iterator[torch.Tensor]:
+    """Its tensors and its numbers, such as a loss's `item()`."""
+    if isinstance(result, torch.Tensor):
+        yield result if result.is_nested else result.to_dense()
+    elif isinstance(result, int | float):
+        yield torch.tensor(result, dtype=torch.float64)
+    elif is_dataclass(result):
+        yield from _values_in([getattr(result, one.name) for one in fields(result)])
+    elif isinstance(result, tuple | list | Mapping):
+        for part in result.values() if isinstance(result, Mapping) else result:
+            yield from _values_in(part)
+
+
+def _tolerance_inside(program: Program, arguments: tuple[Any, ...]) -> float:
+    """A float32 result is no more exact than the narrowest call behind it."""
+    with record() as calls:
+        program.function(*arguments)
+    if any(workload.kwargs.get("dropout_p") for workload in calls):
+        return math.inf  # Ours draws other masks than torch's.
+    dtypes = {dtype_of(spec) for workload in calls for spec in tensor_specs(workload)}
+    return max(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in (torch.float32, *dtypes))
+
+
+def _first_difference(actual: list[torch.Tensor], expected: list[torch.Tensor], least: float) -> str | None:
     if len(actual) != len(expected):
         return f"returned {len(actual)} tensors, expected {len(expected)}"
     for one, wanted in zip(actual, expected, strict=True):
         values = wanted.values() if wanted.is_nested else wanted
         inexact = values.is_floating_point() or values.is_complex()
         largest = float(values.abs().nan_to_num(0, 0, 0).max()) if inexact and values.numel() else 0.0
-        if fault := difference(one, wanted, 0, largest * _TOLERANCES.get(wanted.dtype, _USUAL_TOLERANCE)):
+        share = max(least, _TOLERANCES.get(wanted.dtype, 0))
+        if fault := difference(one, wanted, 0, largest and largest * share):
             return fault.replace("the reference", "the unpatched result")
     return None
 

@@ -25,6 +25,7 @@ _FASTER, _SLOWER, _TIE, _UNTIMED = (
 _LEAST_DIFFERENCE = 0.05
 # Below this floor, a call's time is mostly the price of making it.
 _SMALL_FLOOR_US = 10
+_SMALL_ATTENTION_US = 50
 
 
 class Replayed(NamedTuple):
@@ -156,7 +157,11 @@ def _sum_up(site: tuple[str, str, str], group: list[Replayed]) -> CallSite:
         paths[row.path] += count_of(row.workload)
 
     reasons = [max(timed, key=lambda one: _total([one.row], OURS).us).how]
-    if verdict == _SLOWER and floor < _SMALL_FLOOR_US * calls:
+    # Attention's arithmetic can take long over few bytes.
+    is_small = theirs.us < _SMALL_ATTENTION_US * calls or not site[2].endswith("attention")
+    if verdict != _TIE and 1 in (ours.rounds, theirs.rounds):
+        reasons.append("A call was timed only once, so the noise is unknown: give the race more seconds")
+    if verdict == _SLOWER and is_small and floor < _SMALL_FLOOR_US * calls:
         reasons.append("These calls are so small that the price of calling from Python decides")
     if verdict == _FASTER and planning > theirs.us - ours.us:
         reasons.append(f"Planning {counted(layouts, 'layout')} costs more than one run saves")

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         metavar="FILE",
         nargs="+",
+        action="extend",
         default=[],
         help="save the results as JSON, or as CSV if FILE ends in .csv",
     )
@@ -60,22 +61,29 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     from kernellab.bench.cliffs import describe_cliffs
     from kernellab.bench.contenders import OURS, TORCH
     from kernellab.bench.devices import resolve_device
+    from kernellab.bench.export import is_csv
     from kernellab.bench.replay import rank
     from kernellab.bench.timing import DEFAULT_SECONDS
     from kernellab.workloads.documents import check_writable
+    from kernellab.workloads.random_calls import random_workloads
+    from kernellab.workloads.sheets import is_sheet
 
     device = resolve_device(arguments.device)
     chosen: list[workloads.Workload] | None
     if arguments.random is not None:
-        chosen = workloads.random_workloads(arguments.random, arguments.seed or 0, device.type)
+        chosen = random_workloads(arguments.random, arguments.seed or 0, device.type)
     elif arguments.seed is not None:
         raise ValueError("--seed goes with --random")
     else:
         chosen = None if arguments.workloads is None else workloads.load(arguments.workloads)
     for out in arguments.out:
         check_writable(out)
+        if is_sheet(out) and not is_csv(out):
+            raise ValueError(f"--out {out}: results are saved as JSON, or for a spreadsheet as .csv")
         if arguments.workloads is not None and Path(out).resolve() == Path(arguments.workloads).resolve():
             raise ValueError("--out would overwrite the workload file")
+    if chosen and is_sheet(arguments.workloads or ""):
+        _name_the_notes([label for workload in chosen for label in workload.labels if label != "calls"])
     results = bench.run(
         chosen,
         device,
@@ -101,3 +109,10 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     if not any(row.contenders for row in results.rows):
         raise ValueError("every row was skipped, so nothing was measured")
     return 0
+
+
+def _name_the_notes(columns: list[str]) -> None:
+    """A column such as `batch` or `strides` looks as if it shaped the calls."""
+    if columns:
+        names = ", ".join(map(repr, dict.fromkeys(columns)))
+        print(f"kernellab bench: these columns are only notes, and change no call: {names}", file=sys.stderr)

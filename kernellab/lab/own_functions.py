@@ -70,7 +70,11 @@ def _by_label(name: str, values: Any) -> dict[Any, Any]:
     """A control shows numbers and text, so any other value goes by its name."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         values = [values]
-    labelled = {_label(value): value for value in values}
+    labelled: dict[Any, Any] = {}
+    for number, value in enumerate(values, start=1):
+        label = _label(value)
+        is_namesake = label in labelled and not isinstance(value, int | float | str)
+        labelled[f"{label} #{number}" if is_namesake else label] = value
     if not labelled:
         raise ValueError(f"explore_function(): the setting {name} has no values")
     return labelled
@@ -79,8 +83,10 @@ def _by_label(name: str, values: Any) -> dict[Any, Any]:
 def _label(value: Any) -> Any:
     if isinstance(value, int | float | str):
         return value
-    if hasattr(value, "item"):
-        return value.item()
+    if hasattr(value, "shape"):
+        return f"{_label(value.dtype)} {_label(value.shape)}" if value.shape else value.item()
+    if name := getattr(value, "__name__", None):
+        return name
     return "×".join(map(str, value)) if isinstance(value, tuple | list) else str(value).removeprefix("torch.")
 
 

@@ -59,7 +59,7 @@ _SCALES = {
 
 def random_workloads(count: int, seed: int = 0, device: str = "cpu") -> list[Workload]:
     """Calls of the four families in turn, sized for `"cpu"` or `"cuda"`. A row does not depend on `count`."""
-    fields.integer("count", count, 1, _MOST_ROWS)
+    fields.integer("the number of rows", count, 1, _MOST_ROWS)
     fields.integer("seed", seed)
     scale = _SCALES[fields.choice("device", device, DEVICE_TYPES)]
     families = list(_FAMILIES)

@@ -27,11 +27,13 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false"
 _WHOLE = re.compile(r"([+-]?[0-9]{1,19})(?:[.,]0{1,2})?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[+-]?[0-9]+)?")
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
+_BETWEEN_SIZES = r" ?[,;x×*] ?| "
+_DECIMAL_COMMA = re.compile(r"[0-9]+,0")
 _GROUPED_DIGITS = re.compile(r"[1-9][0-9]{0,2}(?:[,. '][0-9]{3})+")
 
 
 def whole_number(column: str, cell: str) -> int:
-    text = cell.replace("−", "-")
+    text = re.sub("[\u2212\u2013]", "-", cell)
     match = _WHOLE.fullmatch(text)
     if match is None:
         fields.refuse(column, "a whole number in plain digits, with no separator or exponent", cell)
@@ -76,12 +78,25 @@ def _bare_shape(column: str, text: str, cell: str) -> Shape:
     if _GROUPED_DIGITS.fullmatch(text):
         one, several = re.sub(r"\D", "", text), "x".join(str(int(part)) for part in re.split(r"\D", text))
         raise ValueError(f"{column}: {cell!r} could be one size or several: write {one} or {several}")
-    return _checked_sizes(column, re.split(r" ?, ?| ", text), cell)
+    if _DECIMAL_COMMA.fullmatch(text):
+        size = text.partition(",")[0]
+        raise ValueError(f"{column}: {cell!r} could be one size or two: write {size} or {size}x0")
+    return _sizes(column, text, cell) or fields.refuse(column, "shapes such as 4x8 or (4, 8)", cell)
 
 
 def _sizes(column: str, text: str, cell: str) -> Shape:
     inner = text.strip().removesuffix(",").strip()
-    return _checked_sizes(column, re.split(r" ?[,;x×*] ?| ", inner), cell) if inner else ()
+    if _has_grouped_digits(inner):
+        raise ValueError(
+            f"{column}: {cell!r} may group digits: write plain sizes, as in (4, 16384) or 4x16x384"
+        )
+    return _checked_sizes(column, re.split(_BETWEEN_SIZES, inner), cell) if inner else ()
+
+
+def _has_grouped_digits(text: str) -> bool:
+    """As in `4, 16,384`: a lone comma or space before three digits, among separators of another kind."""
+    separators = set(re.findall(_BETWEEN_SIZES, text))
+    return len(separators) > 1 and re.search(r"(?<!\d)\d{1,3}[, ]\d{3}(?!\d)", text) is not None
 
 
 def _checked_sizes(column: str, parts: list[str], cell: str) -> Shape:

@@ -64,7 +64,11 @@ def workload_of(cells: dict[str, str]) -> Workload:
             raise ValueError(f"{column}: {operation.name} needs one")
 
     backward = sheet_cells.flag("backward", cells.get("backward", "no"))
-    args, sequences = _arguments(_tensors(cells, backward), cells, takes)
+    if backward and operation.name.endswith("_"):
+        raise ValueError(f"backward: an in-place call is timed without it, so use {operation.name[:-1]}")
+    specs = _tensors(cells, backward)
+    _check_rank(max(len(spec.shape) for spec in specs), options.get("dim"), takes)
+    args, sequences = _arguments(specs, cells, takes)
     labels = {column: sheet_cells.note(cell) for column, cell in cells.items() if column not in COLUMNS}
     if "calls" in cells:
         labels["calls"] = fields.integer("calls", sheet_cells.whole_number("calls", cells["calls"]), 1)
@@ -81,9 +85,18 @@ def workload_of(cells: dict[str, str]) -> Workload:
     return replace(workload, name=cells.get("name", f"{operation.name}{layout} {summarise(workload)}"))
 
 
+def _check_rank(rank: int, dim: int | None, takes: set[str]) -> None:
+    """A comma in a bare shape shifts the row's cells, which this is the first to notice."""
+    advice = f"but the shape has {rank}: write one of several sizes as 4x8 or (4, 8)"
+    if dim is not None and not -max(rank, 1) <= dim < max(rank, 1):
+        raise ValueError(f"dim: {dim} needs {max(dim + 1, -dim)} dims, {advice}")
+    if "diagonal" in takes and rank < 2:
+        raise ValueError(f"shape: a matrix needs 2 dims, {advice}")
+
+
 def _operation(cell: str) -> Operation:
     names = {alias: one.name for one in OPERATIONS.values() for alias in (one.name, *one.torch_names)}
-    word = cell.lower().removesuffix("()").rpartition(".")[2].replace(" ", "_")
+    word = cell.lower().removesuffix("()").replace("::", ".").rpartition(".")[2].replace(" ", "_")
     name = names.get(word) or _NICKNAMES.get(word)
     if name not in OPERATIONS:
         fields.refuse("op", f"one of {', '.join(OPERATIONS)}", cell)

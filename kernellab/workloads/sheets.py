@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from kernellab.workloads import fields
@@ -24,9 +24,10 @@ _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _SYNONYMS = {
     "op": "operation operator function ops",
     "shape": "shapes size sizes input inputs input_shape input_shapes",
-    "dtype": "type data_type datatype dtypes",
+    "dtype": "type data_type datatype dtypes precision",
     "dim": "axis dimension",
     "diagonal": "diag",
+    "backward": "requires_grad",
     "is_causal": "causal",
     "dropout_p": "dropout",
     "enable_gqa": "gqa",
@@ -48,12 +49,17 @@ def read_sheet(path: FilePath) -> list[Workload]:
     workloads = []
     for number, cells in rows:
         # Joining two files repeats the header.
-        if list(map(_column, cells)) != list(map(_column, header)) and not cells[0].startswith("#"):
+        if list(map(_column, cells)) != list(map(_column, header)) and not _is_remark(cells):
             with fields.inside(f"row {number}"):
                 workloads.append(workload_of(_by_column(columns, cells)))
     if not workloads:
         raise ValueError("there are no rows under the header")
     return workloads
+
+
+def _is_remark(cells: list[str]) -> bool:
+    """A comment, or the rule under a Markdown table's header. `#1` is a row's name."""
+    return bool(re.match(r"#(?![0-9])", cells[0]) or re.fullmatch(r"[-:]{3,}", "".join(cells)))
 
 
 def _decode(content: bytes) -> str:
@@ -109,8 +115,10 @@ def _rejoined(cells: list[str], separator: str) -> list[str]:
 
 
 def _column(heading: str) -> str:
+    """One of ours may have an aside, as in `Dim (axis)`."""
     word = re.sub(r"[\s_-]+", "_", heading.lower().strip("#:* "))
-    return _HEADINGS.get(word, word)
+    bare = word.partition("(")[0].rstrip("_")
+    return bare if bare in COLUMNS else _HEADINGS.get(bare, word)
 
 
 def _columns(header: list[str]) -> list[str]:
@@ -125,8 +133,11 @@ def _columns(header: list[str]) -> list[str]:
 
 
 def _by_column(columns: list[str], cells: list[str]) -> dict[str, str]:
-    if any(cells[len(columns) :]):
-        raise ValueError(
-            f"it has {len(cells)} cells, and the header {len(columns)}: write a shape as 4x8 or (4, 8)"
-        )
+    # Before the first heading stand the numbers of the rows, as pandas writes them.
+    first = next(place for place, column in enumerate(columns) if column)
+    for place, (column, cell) in enumerate(zip_longest(columns, cells)):
+        if cell and not column and place > first:
+            raise ValueError(
+                f"cell {place + 1}, {cell!r}, has no heading: give it one, or write a shape as 4x8 or (4, 8)"
+            )
     return {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}

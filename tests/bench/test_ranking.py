@@ -5,8 +5,8 @@ import torch
 
 import kernellab as kl
 from kernellab import bench
-from kernellab.bench import Measurement, Ranking, replay
-from kernellab.bench.ranking import Replayed, rank_sites
+from kernellab.bench import Measurement, Timing, replay
+from kernellab.bench.ranking import Ranking, Replayed, rank_sites
 from kernellab.ops.triangular import eager
 from kernellab.runtime.cache import forget_plans
 from tests.bench.results import results, row, timed
@@ -43,6 +43,14 @@ def test_sites_are_ranked_by_what_all_their_calls_save():
     assert "Planning 5 layouts costs more" in often.reason
     assert "so small" in tiny.reason and "too wide" in unsupported.reason
     assert list(ranked.to_frame().site) == [site.site for site in ranked.sites]
+
+
+def test_a_reason_claims_no_more_than_is_known():
+    slow = row("a", 150, floor_us=1)
+    attention = replace(slow, workload=replace(slow.workload, op="varlen_attention"))
+    assert "so small" not in ranking(attention).sites[0].reason
+    once = Measurement(timing=Timing(10, 10, 10, rounds=1))
+    assert "timed only once" in ranking(row("a", once)).sites[0].reason
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kernellab.ops import OPERATIONS
-from kernellab.workloads import TensorSpec, Workload
+from kernellab.workloads import Offsets, Sequences, TensorSpec, Workload
 from tests.bench.operations import (
     JOIN,
     THREE_ROWS,
@@ -47,6 +47,16 @@ def test_a_row_past_the_free_memory_is_skipped_before_it_is_built():
     assert [row.status for row in results.rows] == ["skipped", "ok"]
     assert results.rows[0].reason.startswith("too large for the device: needs about")
     assert results.passed
+
+
+def test_the_memory_for_attentions_scores_is_counted(monkeypatch):
+    monkeypatch.setattr("kernellab.bench.measuring.free_bytes", lambda device: 10**8)
+    monkeypatch.setattr("kernellab.bench.measuring.gc.collect", lambda: 0)
+    dense = Workload.of("scaled_dot_product_attention", *[TensorSpec((2, 2000, 1))] * 3)
+    packed = [*[TensorSpec(("t", 2, 1))] * 3, *[Offsets("t")] * 2, 2000, 2000]
+    ragged = Workload("varlen_attention", packed, sequences={"t": Sequences([1000, 2000])})
+    for row in quick_run([dense, ragged]).rows:
+        assert row.status == "skipped" and "needs about 192 MB" in row.reason
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -56,6 +56,7 @@ def test_ctrl_c_prints_and_saves_what_was_measured(command, monkeypatch, capsys)
         (["--out", "missing/r.json"], "its folder does not exist"),
         (["--out", "."], "not a plain file"),
         (["--out", "w.json"], "would overwrite the workload file"),
+        (["--out", "r.xlsx"], "for a spreadsheet as .csv"),
         (["--workloads", "missing.json"], "missing.json"),
         (["--group", "nope"], "there is no group 'nope'"),
         (["--match", "nope"], "none of the chosen workloads"),
@@ -74,9 +75,10 @@ def test_bad_input_is_reported_before_anything_is_measured(
 
 
 def test_a_sheet_with_calls_is_ranked_and_exported(command, capsys, tmp_path):
-    (tmp_path / "w.csv").write_text("op;shape;calls\ntriu;8x8;300\ntril;1000000x1000000;1\n")
-    assert command("--workloads", "w.csv", "--out", "r.json", "r.csv") == 0
-    printed = capsys.readouterr().out
+    (tmp_path / "w.csv").write_text("op;shape;calls;Batch\ntriu;8x8;300;16\ntril;1000000x1000000;1\n")
+    assert command("--workloads", "w.csv", "--out", "r.json", "--out", "r.csv") == 0
+    printed, notice = capsys.readouterr()
+    assert "only notes, and change no call: 'batch'\n" in notice
     assert "verdict" in printed and "300" in printed and "too large for the device" in printed
     assert len(Results.load("r.json").rows) == 2 and (tmp_path / "r.csv").read_text().count("\n") == 4
 
@@ -85,7 +87,7 @@ def test_random_rows_end_with_the_cliffs(monkeypatch, capsys):
     far = replace(JOIN, name="far")
     monkeypatch.setattr("kernellab.bench.runner.copy_bandwidth", lambda device: 0.01)
     monkeypatch.setattr(
-        "kernellab.workloads.random_workloads", lambda *given: [far] * (given == (3, 5, "cpu"))
+        "kernellab.workloads.random_calls.random_workloads", lambda *given: [far] * (given == (3, 5, "cpu"))
     )
     install(monkeypatch, function=lambda *args, **kwargs: sleep(0.002) or torch.cat(*args, **kwargs))
     assert main(["bench", "--device", "cpu", "--random", "3", "--seed", "5", "--seconds", "0.02"]) == 0

@@ -28,8 +28,9 @@ def test_it_prints_draws_and_saves_the_changes(capsys):
 
 
 def test_the_threshold_is_in_percent(capsys):
-    assert main(["compare", "a.json", "b.json", "--threshold", "5"]) == 0
-    assert "2 slower" in capsys.readouterr().out
+    assert main(["compare", "a.json", "b.json", "--threshold", "4.5"]) == 0
+    printed = capsys.readouterr().out
+    assert "2 slower" in printed and "by 4.5%" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
+from dataclasses import make_dataclass
+
 import pytest
 import torch
 from torch.overrides import has_torch_function
 
-from kernellab import lab
+from kernellab import bench, lab
+from kernellab.bench.programs import Program
 
-pytest.importorskip("ipywidgets")
+own_functions = pytest.importorskip("kernellab.lab.own_functions")
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +43,33 @@ def test_any_function_is_timed_plain_and_patched(where):
 def test_a_result_that_changes_under_the_patch_is_marked():
     explorer = lab.explore_function(lambda x: x + has_torch_function((x,)), square, side=[4])
     assert legend(explorer) == ["kernellab: wrong", "torch"]
+
+
+@pytest.mark.parametrize(
+    ("function", "status"),
+    [
+        (lambda x: x.sum().item() + has_torch_function((x,)), "wrong"),
+        (lambda x: make_dataclass("Output", ["y"])(x + has_torch_function((x,))), "wrong"),
+        (lambda x: x.triu().to_sparse(), "ok"),
+        (lambda x: x.half().triu().float() * (1 + 1e-3 * has_torch_function((x,))), "ok"),
+        (lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5), "ok"),
+    ],
+)
+def test_results_of_other_kinds_are_checked_and_dropout_is_no_fault(function, status):
+    program = Program("program", (), function=function, make_arguments=lambda: (square(4),))
+    (row,) = bench.run(program, "cpu", seconds=0.001, bandwidth_gbs=10.0, progress=False).rows
+    assert row.contenders["kernellab"].status == status
+
+
+def test_tensors_and_functions_can_be_settings():
+    values = [None, torch.ones(2, 3), torch.zeros(2, 3), torch.triu, torch.tensor(4)]
+    assert list(own_functions._by_label("mask", values)) == [
+        "None",
+        "float32 2×3",
+        "float32 2×3 #3",
+        "triu",
+        4,
+    ]
 
 
 def test_a_version_of_an_operation_races_torchs_and_ours():

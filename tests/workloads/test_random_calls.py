@@ -1,7 +1,8 @@
 import pytest
 
 from kernellab.ops import OPERATIONS
-from kernellab.workloads import build, estimate_bytes, load, random_workloads, save
+from kernellab.workloads import build, estimate_bytes, load, save
+from kernellab.workloads.random_calls import random_workloads
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -41,6 +41,11 @@ def read(tmp_path_factory):
         CLEAN.replace("bfloat16", "bf16").replace("float32", "").replace(",1,", ",1.0,-").replace("-1", "−1"),
         CLEAN.replace("bfloat16", "torch.bfloat16").replace("cat", "torch.concat"),
         CLEAN.replace("op,shape,dtype,dim", "Operation, Size, Data type, Axis") + "# the end\n",
+        CLEAN.replace("dtype,dim", "Precision,Dim (axis)")
+        .replace("-1", "\u20131")
+        .replace("triu", "aten::triu"),
+        "|op|shape|dtype|dim|diagonal|\n|--|:-:|--|--|--|\n|cat|4x8|bf16|1||\n|triu|2x16x16|||-1|\n",
+        "," + CLEAN.replace("cat", "0,cat").replace("triu", "1,triu"),
         CLEAN.replace("triu", "op,shape,dtype,dim,diagonal\ntriu"),
     ],
 )
@@ -52,6 +57,10 @@ def test_a_sheet_reads_the_same_however_it_was_typed_or_saved(read, content):
 def test_a_cell_can_hold_several_shapes(read, cell):
     (workload,) = read(f"op,shape,dim\ncat,{cell},1")
     assert workload.args == ((TensorSpec((4, 8)), TensorSpec((4, 3))),)
+
+
+def test_a_numbered_row_is_no_comment(read):
+    assert [row.name for row in read("name,op,shape\n#1,cat,4\n# 2,cat,4\n#3,cat,4")] == ["#1", "#3"]
 
 
 def test_the_other_columns(read):
@@ -83,12 +92,19 @@ def test_attention_takes_its_shapes_in_order_and_lengths_for_a_packed_batch(read
         ("cat,2**10", "shape: expected sizes"),
         ("cat,__import__('os').getpid()", "shape: expected"),
         ("cat,1.05E+06", "shape: expected sizes"),
-        ('cat,"(4, 1,024)"', "shape: expected sizes"),
+        ('cat,"(4, 1,024)"', "shape: '(4, 1,024)' may group digits"),
+        ('cat,"(4,1,024)"', "shape: expected sizes"),
         ('cat,"16,384"', "shape: '16,384' could be one size or several: write 16384 or 16x384"),
         ("cat,4x8,float31", "dtype: expected one of"),
         ("cat,4x8,f32,1.5", "dim: expected a whole number"),
         ("cat,4x8,f32,1,2", "diagonal: cat takes none"),
-        ("cat,4,8,f32,1,2", "it has 6 cells"),
+        ("cat,4,8,f32,1,2", "cell 6, '2', has no heading"),
+        ('cat,"(4, 16,384)"', "shape: '(4, 16,384)' may group digits"),
+        ("cat,(4x16 384)", "shape: '(4x16 384)' may group digits"),
+        ('cat,"64,0"', "shape: '64,0' could be one size or two: write 64 or 64x0"),
+        ("cat,4x8 +", "shape: expected"),
+        ("cumsum,4x8,,2", "dim: 2 needs 3 dims, but the shape has 2"),
+        ("triu,4", "shape: a matrix needs 2 dims"),
         ("cumsum,4x8", "dim: cumsum needs one"),
         ("varlen_attention,2x8", "lengths: varlen_attention needs one"),
         ("triu,4x8 + 4x8", "shape: expected one shape"),
@@ -108,10 +124,12 @@ def test_an_error_names_the_row_and_the_cause(read, line, message):
         (bytes(range(256)), "found no header"),
         ("op,shape\n", "no rows under the header"),
         ("op,shape,dtpye\ncat,4,f16", "row 1: unknown column 'dtpye': did you mean 'dtype'"),
+        ("op,shape,,\ncat,4,8,", "row 2: cell 3, '8', has no heading"),
+        ("op,shape,requires_grad\ntril_,4x4,yes", "row 2: backward: an in-place call"),
         ("op,shape,size\ncat,4,4", "two columns for 'shape'"),
         (CLEAN * 20_000, "larger than the limit of 1 MiB"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_file_that_is_no_sheet_of_shapes_is_refused(read, content, message):
     with pytest.raises(ValueError, match=message):
