@@ -23,10 +23,11 @@ SECONDS = 180
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
-# One lesson has every kind of widget but a live explorer and a failed check, which a learner adds here.
+# One lesson has most kinds of widget. A learner adds the others to it here.
 (LESSON,) = (path for path in PATHS if path.name.startswith("03"))
 ADDED = [
     'lab.explore("pr17032-grid")',
+    "lab.edit_storage()",
     'def mine(row, out, x, diagonal):\n    x[1 : x.shape[1] + 1]\nlab.check("triu-row", mine)',
 ]
 # Otherwise cells far from the window are not drawn.
@@ -164,6 +165,15 @@ def test_the_explorer_of_this_cpu_takes_a_typed_shape(page):
     expect(explorer.get_by_label("inputs", exact=True)).to_be_disabled()
     explorer.get_by_label("add a shape").fill("30x7")
     redraws(explorer, partial(explorer.get_by_label("add a shape").press, "Enter"))
+
+
+def test_the_storage_editor_takes_an_example_and_typed_numbers(page):
+    editor = output_of(page, "lab.edit_storage")
+    redraws(editor, partial(editor.get_by_label("example").select_option, "padded"))
+    offsets = editor.get_by_label("offsets")
+    expect(offsets).to_have_value("0, 6, 12")
+    offsets.fill("0, 4, 6")
+    redraws(editor, partial(offsets.press, "Enter"))
 
 
 def test_an_exercise_hides_hints_and_solution_and_the_checker_draws(page):
