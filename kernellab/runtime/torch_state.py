@@ -1,9 +1,10 @@
 """The private torch functions on the path of a call: who is watching it, its stream, and allocation."""
 
+import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch.autograd import forward_ad
@@ -84,6 +85,16 @@ def check_no_forward_gradients(operation: str) -> None:
             f"{operation}(): forward-mode gradients cannot pass through a graph traced without them; "
             "trace or compile the function together with its jvp"
         )
+
+
+@contextlib.contextmanager
+def followed_by_outer_jvp(saved: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """For a Function's `jvp`. Torch turns forward mode off there, so an outer `jvp` would see constants.
+
+    Gives the saved tensors without their tangents at the Function's own level.
+    """
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [forward_ad.unpack_dual(tensor, level=0).primal for tensor in saved]
 
 
 is_batched_gradient: Callable[[torch.Tensor], bool] = torch._C._functorch.is_legacy_batchedtensor

@@ -8,7 +8,7 @@ import torch
 from kernellab.ops.scan import derivatives
 from kernellab.ops.scan.eager import scan_new
 from kernellab.ops.scan.library import backward_with, remember, scan_operator, sources_of
-from kernellab.runtime.torch_state import in_transform, is_batched_gradient, is_traced
+from kernellab.runtime.torch_state import followed_by_outer_jvp, in_transform, is_batched_gradient, is_traced
 from kernellab.runtime.transforms import transformable
 
 
@@ -62,7 +62,8 @@ class TransformedScan(torch.autograd.Function):
         sources, results = ctx.counts
         if not (ctx.call.dtype.is_floating_point or ctx.call.dtype.is_complex):
             return (None,) * results
-        return (derivatives.forward(scan, ctx.call, ctx.saved_tensors, tangents[:sources]), None)[:results]
+        with followed_by_outer_jvp(ctx.saved_tensors) as saved:
+            return (derivatives.forward(scan, ctx.call, saved, tangents[:sources]), None)[:results]
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], first: torch.Tensor, second: Any, *how: Any) -> Any:

@@ -83,3 +83,13 @@ def test_neither_pass_calls_torchs_scans(device):
     called = {event.name for event in profile.function_events}
     assert "aten::exp" in called
     assert not {name for name in called if name.startswith("aten::") and ("cum" in name or "scatter" in name)}
+
+
+@pytest.mark.parametrize("name", ["cumprod", "logcumsumexp"])
+def test_forward_mode_over_forward_mode(name):
+    row, jacfwd = numbers(name, 5), torch.func.jacfwd
+    ours, theirs = (
+        jacfwd(jacfwd(lambda row, scan=scan: scan(row.sin(), 0)))(row)
+        for scan in (getattr(kl, name), getattr(torch, name))
+    )
+    torch.testing.assert_close(ours, theirs)
