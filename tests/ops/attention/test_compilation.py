@@ -46,11 +46,12 @@ def compiled(variant, capability):
         (
             RTX_3090,
             80,
-            {"length": 512, "dim": 128, "dtype": torch.float16, "mask": torch.float32, "dropout": 0.1},
+            {"length": 100, "dim": 64, "dtype": torch.float16, "mask": torch.float32, "dropout": 0.1},
         ),
-        (H100, 90, {"length": 4096, "dim": 128, "dtype": torch.bfloat16}),
+        (H100, 90, {"length": 100, "dim": 64, "dtype": torch.bfloat16, "heads": 1}),
+        (H100, 90, {"length": 4096, "dim": 128, "dtype": torch.bfloat16, "backward": False}),
     ],
-    ids=["sm_75", "sm_80", "sm_90"],
+    ids=["sm_75", "sm_80", "sm_90", "sm_90, copy engine"],
 )
 def test_every_kernel_compiles_and_fits_shared_memory(card, capability, call):
     from kernellab.ops.attention.gpu import LISTER

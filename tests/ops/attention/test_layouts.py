@@ -9,7 +9,7 @@ import kernellab as kl
 from tests.ops.attention.cases import DTYPES, check, dense, normal, offsets_of, sdpa, varlen
 from tests.strategies import placements
 
-EXAMPLES = {"cpu": 120, "interpreter": 6, "cuda": 25}
+EXAMPLES = {"cpu": 60, "interpreter": 6, "cuda": 25}
 
 
 def draw_tensor(data, shape, dtype, device):

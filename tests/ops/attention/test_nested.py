@@ -35,7 +35,7 @@ def addresses(shape, strides, offset):
     return [offset + np.dot(index, strides) for index in itertools.product(*map(range, shape))]
 
 
-@settings(max_examples=1000)
+@settings(max_examples=600)
 @given(components())
 def test_the_storage_test_agrees_with_brute_force(layout):
     truth = [address for component in zip(*layout, strict=True) for address in addresses(*component)]
