@@ -25,10 +25,11 @@ def checkpointers(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
         return ()
     if name == ATTENTION and argument(args, kwargs, 4, "dropout_p"):
         return _ANYONES
-    tracked = torch.is_grad_enabled() and any(
-        getattr(value, "requires_grad", False) for value in (*args, *kwargs.values())
-    )
-    return _TORCHS if tracked else ()
+    if torch.is_grad_enabled():
+        for value in (*args, *kwargs.values()):
+            if getattr(value, "requires_grad", False):
+                return _TORCHS
+    return ()
 
 
 def called_through(modules: tuple[str, ...], since: FrameType | None) -> bool:

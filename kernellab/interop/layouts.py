@@ -11,14 +11,15 @@ def as_torch_lays_it_out(result: torch.Tensor, args: tuple[Any, ...], kwargs: di
     """Ours follows the query, as torch's flash kernels do. Where those cannot run, torch's is contiguous."""
     if result.is_nested or result.is_contiguous():
         return result
-    query, key, value = (argument(args, kwargs, *place) for place in enumerate(("query", "key", "value")))
-    fused = all(one.dim() == 4 and one.stride(-1) == 1 for one in (query, key, value))
+    query, key, value = args[:3] + tuple(map(kwargs.get, ("query", "key", "value")[len(args) :]))
+    fused = query.stride()[3:] == key.stride()[3:] == value.stride()[3:] == (1,)  # 4-D, and dense rows.
     if fused and query.is_cpu:
-        matching = 1 if kwargs.get("enable_gqa") else 2
+        shape = key.shape
         mask = argument(args, kwargs, 3, "attn_mask")
         fused = (
-            key.shape == value.shape
-            and query.shape[:matching] == key.shape[:matching]
+            shape == value.shape
+            and query.size(0) == shape[0]
+            and (query.size(1) == shape[1] or kwargs.get("enable_gqa", False))
             and (mask is None or (mask.dim() != 3 and not mask.requires_grad))
             and not argument(args, kwargs, 4, "dropout_p")
         )

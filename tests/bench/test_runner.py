@@ -42,6 +42,13 @@ def test_a_missing_operation_is_reported_only_when_its_group_is_asked_for(monkey
         quick_run(None, match="cumsum-1k")
 
 
+@pytest.fixture
+def _no_collection(monkeypatch):
+    """Collecting garbage before a row is given up takes a second in a process with many tests behind it."""
+    monkeypatch.setattr("kernellab.bench.measuring.gc.collect", lambda: 0)
+
+
+@pytest.mark.usefixtures("_no_collection")
 def test_a_row_past_the_free_memory_is_skipped_before_it_is_built():
     results = quick_run([Workload.of("join", [TensorSpec((2**62, 2**62))]), JOIN])
     assert [row.status for row in results.rows] == ["skipped", "ok"]
@@ -49,9 +56,9 @@ def test_a_row_past_the_free_memory_is_skipped_before_it_is_built():
     assert results.passed
 
 
+@pytest.mark.usefixtures("_no_collection")
 def test_the_memory_for_attentions_scores_is_counted(monkeypatch):
     monkeypatch.setattr("kernellab.bench.measuring.free_bytes", lambda device: 10**8)
-    monkeypatch.setattr("kernellab.bench.measuring.gc.collect", lambda: 0)
     dense = Workload.of("scaled_dot_product_attention", *[TensorSpec((2, 2000, 1))] * 3)
     packed = [*[TensorSpec(("t", 2, 1))] * 3, *[Offsets("t")] * 2, 2000, 2000]
     ragged = Workload("varlen_attention", packed, sequences={"t": Sequences([1000, 2000])})

@@ -74,7 +74,8 @@ def test_bad_input_is_reported_before_anything_is_measured(
     assert [path.name for path in tmp_path.iterdir()] == ["w.json"]
 
 
-def test_a_sheet_with_calls_is_ranked_and_exported(command, capsys, tmp_path):
+def test_a_sheet_with_calls_is_ranked_and_exported(command, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr("kernellab.bench.measuring.gc.collect", lambda: 0)
     (tmp_path / "w.csv").write_text("op;shape;calls;Batch\ntriu;8x8;300;16\ntril;1000000x1000000;1\n")
     assert command("--workloads", "w.csv", "--out", "r.json", "--out", "r.csv") == 0
     printed, notice = capsys.readouterr()
