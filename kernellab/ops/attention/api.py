@@ -1,6 +1,7 @@
 """`kl.scaled_dot_product_attention` and `kl.varlen_attention`: each checks its arguments and packs them."""
 
 import numbers
+import sys
 from typing import Any
 
 import torch
@@ -47,6 +48,7 @@ def scaled_dot_product_attention(
     Returns:
         (..., heads, queries, value dim), laid out like `query`. A query that sees no key gives zeros.
     """
+    attn_mask, is_causal = _spell_out_bias(query, attn_mask, is_causal)
     options = _options(SDPA, dropout_p, is_causal, scale, enable_gqa)
     tensors: Tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if subclassed := _check_tensors(SDPA, _SDPA_NAMES, tensors):
@@ -108,6 +110,7 @@ def explain_sdpa(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> AttentionExplanation:
+    attn_mask, is_causal = _spell_out_bias(query, attn_mask, is_causal)
     options = _options(SDPA, dropout_p, is_causal, scale, enable_gqa)
     tensors: Tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     _check_tensors(SDPA, _SDPA_NAMES, tensors)
@@ -135,6 +138,23 @@ def explain_varlen(
     tensors: Tensors = (query, key, value, cu_seqlens_q, cu_seqlens_k)
     _check_tensors(VARLEN, _VARLEN_NAMES, tensors)
     return explain_call(tensors, *_packed_call(tensors, options, max_seqlen_q, max_seqlen_k))
+
+
+def _spell_out_bias(query: torch.Tensor, mask: Any, is_causal: bool) -> tuple[Any, bool]:
+    """Torch's `CausalBias` is a tensor of uninitialised elements: only its attributes mean anything."""
+    if mask is None or type(mask) in PLAIN_TYPES:
+        return mask, is_causal
+    # Importing it would load the compiler, and whoever has such a mask has done so.
+    bias = sys.modules.get("torch.nn.attention.bias")
+    if bias is None or not isinstance(mask, bias.CausalBias):
+        return mask, is_causal
+    if mask.variant == bias.CausalVariant.UPPER_LEFT or mask.seq_len_q == mask.seq_len_kv:
+        return None, True
+    check_is_tensor(SDPA, "query", query)
+    rows, columns = (
+        torch.arange(-size, 0, device=query.device) for size in (mask.seq_len_q, mask.seq_len_kv)
+    )
+    return columns <= rows[:, None], is_causal
 
 
 def _packed_call(

@@ -10,7 +10,7 @@ from kernellab.ops.attention.lengths import check_lengths
 from kernellab.ops.attention.library import attention_operator, backward_operator
 from kernellab.ops.attention.problem import Options, Tensors, describe, mask_of
 from kernellab.ops.attention.unfused import attend_unfused
-from kernellab.runtime.torch_state import in_transform, is_plain_call, is_traced
+from kernellab.runtime.torch_state import in_transform, is_batched_gradient, is_plain_call, is_traced
 
 
 def attend(tensors: Tensors, options: Options) -> Any:
@@ -52,9 +52,28 @@ class Attention(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         seed, output, statistics, *tensors = ctx.saved_tensors
         saved = (output, statistics, gradients[0])
-        # The operator has no derivative, so a second one raises rather than come out as zero.
-        if is_traced() or torch.is_grad_enabled():
+        if in_transform() or is_batched_gradient(gradients[0]):
+            results = _unfused_gradients(tuple(tensors), ctx.options, gradients[0])
+        elif is_traced() or torch.is_grad_enabled():
+            # The operator has no derivative, so a second one raises rather than come out as zero.
             results = backward_operator(tensors, saved, seed, *ctx.options)
         else:
             results = run_pass(tuple(tensors), ctx.options, seed, saved)
         return None, None, None, *results, *[None] * (len(tensors) - 3)
+
+
+def _unfused_gradients(tensors: Tensors, options: Options, gradient: torch.Tensor) -> list[Any]:
+    """For a transform that began after the fused forward pass, such as a batch of gradients."""
+    if options.dropout_p:
+        raise NotImplementedError(
+            f"{options.operation}(): with dropout, the backward pass of a fused call cannot be batched or "
+            "transformed; put the whole call inside the torch.func transform"
+        )
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views tell the three apart, if one tensor was passed for several.
+        inputs = tuple(tensor.view_as(tensor) for tensor in tensors[:3])
+        output = attend_unfused(inputs + tensors[3:], options, describe(tensors, options, in_transform=True))
+    tracked = [tensor for tensor in inputs if tensor.requires_grad]
+    found = iter(torch.autograd.grad(output, tracked, gradient, create_graph=differentiable))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import cross_entropy
 from torch.nn.functional import scaled_dot_product_attention as torch_attention
 
@@ -80,6 +81,36 @@ def test_meta_tensors_subclasses_and_inference_mode():
     assert (type(tagged), tagged.requires_grad) == (Tagged, True)
     with torch.inference_mode():
         assert torch.equal(tagged, sdpa(nn.Parameter(query), key, value))
+
+
+@pytest.mark.parametrize("keys", [3, 5])
+@pytest.mark.parametrize("bias", [causal_lower_right, causal_upper_left])
+def test_torchs_causal_biases(bias, keys):
+    arguments = (*dense("cpu", 3, keys), bias(3, keys))
+    expected = torch_attention(*arguments)
+    torch.testing.assert_close(sdpa(*arguments), expected)
+    assert kl.explain(sdpa, *arguments).path == "fused"
+    with kl.patch():
+        torch.testing.assert_close(torch.nn.functional.scaled_dot_product_attention(*arguments), expected)
+
+
+def test_batches_of_gradients_through_a_fused_call():
+    query, _, value = dense("cpu", 3, 3)
+    jacobian = torch.autograd.functional.jacobian
+    ours, theirs = (
+        jacobian(lambda query, attend=attend: attend(query, query, value), query, vectorize=True)
+        for attend in (sdpa, torch_attention)
+    )
+    torch.testing.assert_close(ours, theirs)
+
+    def pull_back(output):
+        pull = torch.func.vmap(lambda gradient: torch.autograd.grad(output, query, gradient)[0])
+        return pull(torch.eye(output.numel()).view(-1, *output.shape))
+
+    query.requires_grad_()
+    torch.testing.assert_close(pull_back(sdpa(query, query, value)).view_as(theirs), theirs)
+    with pytest.raises(NotImplementedError, match="with dropout"):
+        pull_back(sdpa(query, query, value, dropout_p=0.5))
 
 
 def test_threads_may_call_at_once(place):
