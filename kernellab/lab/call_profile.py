@@ -1,12 +1,10 @@
-"""Where the time of torch's attention on jagged tensors goes: `python -m kernellab.lab.call_profile FILE`."""
+"""Where the time of torch's attention on jagged tensors goes."""
 
-import argparse
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -139,19 +137,3 @@ def _step_name(frame: Any) -> str:
         return str(getattr(frame.f_locals.get("func"), "__name__", name))
     # The fused kernel's operator is an object, so all that shows is its `__call__`.
     return KERNEL if name == "__call__" else str(name)
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m kernellab.lab.call_profile", description=__doc__)
-    parser.add_argument("file", type=Path, metavar="FILE", help="where to write the profile")
-    path = parser.parse_args(arguments).file
-    if not torch.cuda.is_available():
-        parser.error("recording needs a CUDA device, and torch finds none")
-    try:
-        measure_profile("cuda").save(path)
-    except OSError as error:
-        parser.error(str(error))
-
-
-if __name__ == "__main__":
-    main()

@@ -17,13 +17,22 @@ from kernellab import bench
 from kernellab.bench.contenders import COMPILED, FLAG_GEMS, OURS, TORCH
 from kernellab.bench.devices import resolve_device
 from kernellab.bench.timing import check_budget
+from kernellab.lab import call_profile
 from kernellab.lab.catalogue import RECORDINGS
+from kernellab.lab.errors import ERRORS
 from kernellab.lab.record import faults, record
+from kernellab.lab.timelines import TIMELINES
 from kernellab.workloads import load
 
 _STAGING = ".unfinished"
 Part = Callable[[Path], object]
 """Measures one group or sweep into a results file."""
+_EXPERIMENTS: dict[str, Callable[[Path], None]] = {
+    "recorded/scan/timelines": lambda path: TIMELINES.save(TIMELINES.measure(), path.parent),
+    "recorded/scan/errors": lambda path: ERRORS.save(ERRORS.measure(), path.parent),
+    "recorded/attention/jagged-profile": lambda path: call_profile.measure_profile("cuda").save(path),
+}
+"""The lessons' recordings of a GPU that are no race. Each has a format of its own, and is made in one go."""
 
 
 def files_for(device: torch.device, seconds: float) -> dict[str, dict[str, Part]]:
@@ -57,7 +66,7 @@ def files_for(device: torch.device, seconds: float) -> dict[str, dict[str, Part]
     return files
 
 
-def regenerate(files: dict[str, dict[str, Part]], out: Path) -> list[str]:
+def regenerate(files: dict[str, dict[str, Part]], out: Path, experiments: Sequence[str] = ()) -> list[str]:
     """Each file is replaced once it is whole. Parts wait in a folder of their own, so a rerun resumes."""
     staging = out / _STAGING
     found = []
@@ -68,6 +77,10 @@ def regenerate(files: dict[str, dict[str, Part]], out: Path) -> list[str]:
         (out / file).parent.mkdir(parents=True, exist_ok=True)
         results.save(out / f"{file}.json")
         print(f"{file}.json: {len(results.rows)} rows", flush=True)
+    for file in experiments:
+        (out / file).parent.mkdir(parents=True, exist_ok=True)
+        _EXPERIMENTS[file](out / f"{file}.json")
+        print(f"{file}.json", flush=True)
     for file in files:
         shutil.rmtree(staging / file)
     for folder in (staging / "results", staging / "recorded", staging):
@@ -100,6 +113,13 @@ def _short_name(device: torch.device) -> str:
     return model[0] if model else "gpu"
 
 
+def _chosen(files: Sequence[str], texts: Sequence[str]) -> list[str]:
+    for text in texts:
+        if not any(text in file for file in files):
+            raise ValueError(f"--only: no file has {text!r} in its path; they are {', '.join(files)}")
+    return [file for file in files if any(text in file for text in texts)]
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m kernellab.lab.regenerate", description=__doc__)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="`data`, or a folder like it")
@@ -110,17 +130,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         check_budget(options.seconds)
-        files = files_for(resolve_device(options.device), options.seconds)
-        for text in options.only or ():
-            if not any(text in file for file in files):
-                raise ValueError(f"--only: no file has {text!r} in its path; they are {', '.join(files)}")
-        files = {
-            file: parts for file, parts in files.items() if any(text in file for text in options.only or [""])
-        }
+        device = resolve_device(options.device)
+        files = files_for(device, options.seconds)
+        chosen = _chosen([*files, *(_EXPERIMENTS if device.type == "cuda" else ())], options.only or [""])
         if options.list:
-            print("\n".join(f"{file}.json: {', '.join(parts)}" for file, parts in files.items()))
+            for file in chosen:
+                print(f"{file}.json: {', '.join(files[file])}" if file in files else f"{file}.json")
             return 0
-        found = regenerate(files, options.out)
+        experiments = [file for file in chosen if file not in files]
+        found = regenerate({file: files[file] for file in chosen if file in files}, options.out, experiments)
     except (ValueError, OSError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:

@@ -91,12 +91,6 @@ def test_the_profile_of_a_gpu_shows_the_kernels_launch():
     assert KERNEL in lab.profile_jagged().description
 
 
-@pytest.mark.gpu
-def test_the_command_records_a_profile(tmp_path):
-    call_profile.main([str(tmp_path / "profile.json")])
-    assert KERNEL in [step.name for step in Profile.load(tmp_path / "profile.json").steps]
-
-
 def test_only_keeps_the_named_contenders(no_gpu):
     timings = lab.measure("attention-uneven-gpu")
     kept = lab.only(timings, "torch: padded")

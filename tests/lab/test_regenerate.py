@@ -1,11 +1,24 @@
+import json
+
 import pytest
 import torch
 
 from kernellab.bench import Results
-from kernellab.lab import regenerate
+from kernellab.lab import call_profile, regenerate
+from kernellab.lab.errors import ERRORS
+from kernellab.lab.experiments import FOLDER, Experiment
+from kernellab.lab.timelines import TIMELINES
 from kernellab.resources import DATA
 from kernellab.workloads import TensorSpec, Workload
 from tests.bench.results import results, row, timed
+
+EXPERIMENTS = ["--device", "cuda", "--only", "timelines", "errors", "profile"]
+
+
+@pytest.fixture
+def pretended_h100(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "NVIDIA H100 80GB HBM3")
+    monkeypatch.setattr(regenerate, "resolve_device", torch.device)
 
 
 def test_an_interrupted_run_resumes_and_replaces_only_whole_files(tmp_path):
@@ -35,10 +48,31 @@ def test_an_interrupted_run_resumes_and_replaces_only_whole_files(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["results"]
 
 
-def test_every_timing_in_data_has_its_recipe(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "NVIDIA H100 80GB HBM3")
-    made = {file for kind in ("cpu", "cuda") for file in regenerate.files_for(torch.device(kind), 1)}
-    assert {f"{path.parent.name}/{path.stem}" for path in DATA.glob("*/*.json")} <= made
+def test_every_timing_in_data_has_its_recipe(pretended_h100, capsys):
+    for kind in ("cpu", "cuda"):
+        assert regenerate.main(["--out", "data", "--device", kind, "--list"]) == 0
+    listed = {line.partition(":")[0] for line in capsys.readouterr().out.splitlines()}
+    assert {path.relative_to(DATA).as_posix() for path in DATA.glob("*/**/*.json")} <= listed
+
+
+def test_the_experiments_are_written_where_the_lessons_read_them(pretended_h100, tmp_path, monkeypatch):
+    profile = call_profile.Profile.load(call_profile.RECORDING)
+    monkeypatch.setattr(Experiment, "measure", lambda self: self.load(FOLDER))
+    monkeypatch.setattr(call_profile, "measure_profile", lambda device: profile)
+    assert regenerate.main(["--out", str(tmp_path), *EXPERIMENTS]) == 0
+    written = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.json")]
+    assert len(written) == 3
+    for path in written:
+        assert json.loads((tmp_path / path).read_bytes()) == json.loads((DATA / path).read_bytes())
+
+
+@pytest.mark.gpu
+def test_the_experiments_run_on_a_gpu(tmp_path):
+    assert regenerate.main(["--out", str(tmp_path), *EXPERIMENTS]) == 0
+    for experiment in (TIMELINES, ERRORS):
+        assert len(experiment.load(tmp_path / "recorded/scan").rows) == len(experiment.load(FOLDER).rows)
+    profile = call_profile.Profile.load(tmp_path / "recorded/attention/jagged-profile.json")
+    assert call_profile.KERNEL in [step.name for step in profile.steps]
 
 
 def test_the_command_measures_the_chosen_files(tmp_path, monkeypatch):

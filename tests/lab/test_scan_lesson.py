@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from kernellab import lab
-from kernellab.lab import prefixes, record_scans
+from kernellab.lab import prefixes
 from kernellab.lab.errors import DTYPES, ERRORS, accuracy
 from kernellab.lab.experiments import FOLDER
 from kernellab.lab.scan_sweeps import SHAPES
@@ -91,16 +91,3 @@ def test_a_damaged_recording_is_refused(experiment, field, value, words, tmp_pat
     (tmp_path / experiment.file).write_text(json.dumps(document))
     with pytest.raises(ValueError, match=words):
         experiment.load(tmp_path)
-
-
-def test_recording_needs_a_gpu_and_says_so(tmp_path, no_gpu, capsys):
-    with pytest.raises(SystemExit):
-        record_scans.main(["--out", str(tmp_path)])
-    assert "needs a CUDA device" in capsys.readouterr().err
-
-
-@pytest.mark.gpu
-def test_recording_on_a_gpu(tmp_path):
-    record_scans.main(["--out", str(tmp_path)])
-    for experiment in (TIMELINES, ERRORS):
-        assert len(experiment.load(tmp_path).rows) == len(experiment.load(FOLDER).rows)
