@@ -37,7 +37,7 @@ def draw_profile(profile: Profile, recorded: bool) -> Picture:
     shares = [100 * step.us / whole for step in profile.steps]
     title = f"Torch's call on 4 short jagged sequences: {figure(theirs.us)} µs"
     if theirs.device_us:
-        title += f", of which the GPU works for {figure(theirs.device_us)}"
+        title += f", of which the GPU works for {figure(theirs.device_us)} µs"
     origin = Timings(bench.Results(profile.machine, "", ()), recorded).origin
     foot = (
         f"{origin} A call enters {profile.python_calls:,} Python functions, and the profiler stretches it to "
