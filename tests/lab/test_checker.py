@@ -149,6 +149,8 @@ def unfinished(shapes, dim):
         ("copy-block", scribbles, "changed input", "x[0]"),
         ("copy-block", spins, "endless loop", "200,000 turns"),
         ("copy-block", lambda program, out, x: None, "unwritten output", "Unwritten: 1 of 1"),
+        ("copy-block", lambda program, out, x: x[0, 0], "error", "a pointer takes one offset"),
+        ("attend-once", lambda out, scores, values: max(scores), "error", "a pointer has no length"),
         ("triu-row", reads_too_much, "broken rule", "read 2 elements and keep 1"),
         ("cat-runs", copies_twice, "broken rule", "4 copies where 2 will do"),
         ("count-copies", unfinished, "not solved yet", "Replace each ... in unfinished"),
@@ -162,6 +164,11 @@ def unfinished(shapes, dim):
 def test_a_mistake_in_plain_python(name, function, kind, said):
     verdict = lab.check(name, function)
     assert verdict.kind == kind and said in verdict.message, verdict
+
+
+def test_a_wrong_value_shows_the_values_of_a_small_input():
+    verdict = lab.check("attend-once", lambda out, scores, values: out.__setitem__(0, 0))
+    assert verdict.kind == "wrong value" and "values [3.0]" in verdict.input, verdict
 
 
 def test_a_failure_shows_its_input_and_a_picture_and_text_stays_text():

@@ -72,14 +72,16 @@ def failure(fault: Fault, case: Case, exercise: Exercise, trace: Trace | None = 
     elif trace and fault.kind not in ("error", "endless loop") and _drawable(trace):
         program = trace.accesses[-1].program if fault.program is None else fault.program
         draw = partial(_draw_trace, trace, fault.kind.capitalize(), program)
-    described = "\n".join(f"{name}: {_described(value)}" for name, value in case.items())
+    # A wrong value may come from the inputs' values. Every other fault comes from their layouts.
+    telling = set(case) - set(exercise.outputs) if fault.values else set()
+    described = "\n".join(f"{name}: {_described(value, name in telling)}" for name, value in case.items())
     return Verdict(fault.kind, fault.message, fault.line, described, draw=draw)
 
 
-def _described(value: Any) -> str:
+def _described(value: Any, with_floats: bool = False) -> str:
     if is_plain(value):
         start = f", starting {value.storage_offset()} into its memory" if value.storage_offset() else ""
-        few = not value.is_floating_point() and 0 < value.numel() <= 12
+        few = (with_floats or not value.is_floating_point()) and 0 < value.numel() <= 12
         values = f", values {value.tolist()}" if few else ""
         return f"shape {tuple(value.shape)}, strides {value.stride()}{start}{values}"
     if isinstance(value, list | tuple) and any(map(is_plain, value)):

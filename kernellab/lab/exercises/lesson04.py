@@ -171,7 +171,7 @@ EXERCISES = (
         hints=[
             "Keep the columns' sums so far in a variable, `tl.zeros((1, BLOCK), tl.float32)` at first.",
             "`tl.cumsum(values, 0)` scans a tile, and `tl.sum(values, 0, keep_dims=True)` gives its totals.",
-            "Masked lanes take part in both, so load them with `other=0.0`.",
+            "The last tile may overrun both edges, so mask the load and the store by row and by column.",
         ],
         solution=cumsum_columns,
         explanation="""

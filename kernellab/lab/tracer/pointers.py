@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -32,7 +32,15 @@ class Pointer:
     def __setitem__(self, where: int | slice, values: Any) -> None:
         self._memory[self._places("write", where)] = values
 
+    def __len__(self) -> NoReturn:
+        raise TypeError("a pointer has no length and no end: take the tensor's sizes from its `shape`")
+
+    # Python would otherwise read pointer[0], pointer[1] and so on, out of the tensor.
+    __iter__ = __len__
+
     def _places(self, kind: str, where: int | slice) -> Any:
+        if isinstance(where, tuple):
+            raise TypeError("a pointer takes one offset, such as p[i * p.strides[0] + j * p.strides[1]]")
         if not isinstance(where, slice):
             where = slice(operator.index(where), where + 1)
         if where.stop is None or where.step is not None:
