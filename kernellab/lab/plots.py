@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,7 +178,8 @@ def _lay_out_x(axes: Axes, rows: Sequence[Row], x: str, joined: bool) -> Any:
     values = [row.least_bytes if x == "bytes" else row.workload.labels[x] for row in rows]
     labels = [printable(str(value)) for value in values]
     if joined and all(isinstance(value, int | float) for value in values):
-        if min(values) > 0 and max(values) >= 16 * min(values):
+        doubles = len(values) > 2 and all(later == 2 * value for value, later in pairwise(values))
+        if min(values) > 0 and (doubles or max(values) >= 16 * min(values)):
             axes.set_xscale("log")
             axes.minorticks_off()
         if x == "bytes":
