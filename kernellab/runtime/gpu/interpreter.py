@@ -4,7 +4,6 @@ This module, `interpreter_numerics` and `watching` alone touch the interpreter's
 """
 
 import functools
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -28,11 +27,10 @@ diversion: ContextVar[Callable[..., None] | None] = ContextVar("kernellab.divers
 _SCALARS = {"i32": (np.int32, tl.int32), "i64": (np.int64, tl.int64), "fp32": (np.float32, tl.float32)}
 
 
-def interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any]) -> None:
+def interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any], variant: Any = None) -> None:
     """Run a `triton.jit` function on CPU memory, one program after another."""
     if divert := diversion.get():
-        # Only the caller, `launch._interpret`, knows the variant, which a compiler view needs.
-        divert(kernel, grid, arguments, sys._getframe(1).f_locals.get("variant"))
+        divert(kernel, grid, arguments, variant)
         return
     with interpreting():
         interpreter.GridExecutor(rewritten(kernel.fn), kernel.arg_names, grid)(**arguments)

@@ -69,7 +69,7 @@ def _interpret(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], 
     arguments = {
         name: typed(value, kind) for (name, kind), value in zip(variant.kinds.items(), values, strict=True)
     }
-    interpret(variant.kernel, grid, {**arguments, **variant.constants})
+    interpret(variant.kernel, grid, {**arguments, **variant.constants}, variant)
 
 
 @functools.cache
