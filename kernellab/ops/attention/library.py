@@ -84,4 +84,12 @@ def _backward(ctx: Any, gradient: torch.Tensor, _: Any) -> Any:
     return [*gradients, *[None] * (len(tensors) - 3)], None, *nothing
 
 
+def _no_second_derivative(ctx: Any, *gradients: torch.Tensor) -> Any:
+    raise NotImplementedError(
+        "kernellab's fused attention has no second derivative. Use float64 or torch.func, which take the "
+        "unfused path, or leave this call to torch"
+    )
+
+
+backward_operator.register_autograd(_no_second_derivative)
 attention_operator.register_autograd(_backward, setup_context=_setup_context)

@@ -42,7 +42,7 @@ def test_neither_pass_calls_torchs_attention_or_products(place):
 def test_a_second_derivative_raises(place):
     query, key, value = (tensor.requires_grad_() for tensor in dense(place, 3, 3))
     (gradient,) = torch.autograd.grad(sdpa(query, key, value).sum(), query, create_graph=True)
-    with pytest.raises(RuntimeError, match="attention_backward"):
+    with pytest.raises(RuntimeError, match="no second derivative"):
         gradient.square().sum().backward()
 
 
