@@ -24,7 +24,6 @@ _STANDARD_ROWS = (
     "cumprod-rows",
     "cummax-16M",
     "cummin-rows",
-    "logcumsumexp-64M",
     "cumsum-cpu-4M",
     "cumsum-cpu-columns",
     "cummax-cpu-4M",

@@ -61,7 +61,7 @@ class Launch:
     def steps(self, path: Path[Lines]) -> tuple[Step, ...]:
         tile = self.kernel.tile
         detail = f"{paths.DETAILS[path.name]}; {self.kernel.bits}-bit indices; "
-        detail += f"{self.tiles} of {tile.rows} × {tile.columns} a program"
+        detail += f"a program takes {self.tiles} tile{'s' * (self.tiles > 1)} of {tile.rows} × {tile.columns}"
         if self.chunks == 1:
             return (Step(path.name, 1, self.programs, self.lines.bytes, f"{detail}, and none waits"),)
         depth = len(levels(self.chunks, tile.fan))

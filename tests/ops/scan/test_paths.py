@@ -57,7 +57,9 @@ def test_chunks_of_several_tiles(backend, device, monkeypatch, name, case, rever
     forget_plans(monkeypatch)
     monkeypatch.setattr(plan_gpu, "tiles_in_chunk", lambda *arguments: 3)
     tensor, dim = CASES[case].input(name, torch.float32, device), CASES[case].dim
-    assert backend == "cpu" or "; 3 of" in kl.explain(getattr(kl, name), tensor, dim).launches[-1].detail
+    assert (
+        backend == "cpu" or "takes 3 tiles" in kl.explain(getattr(kl, name), tensor, dim).launches[-1].detail
+    )
     check(name, tensor, dim, reverse=reverse)
 
 
