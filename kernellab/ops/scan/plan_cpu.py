@@ -23,7 +23,8 @@ WIDEST_STRIP = 1024
 FIELD_BYTES = 8
 ACROSS_LANES, ALONG_LANES = 8, 16
 _NARROWEST_STRIP = 128
-_TURNED_STRIP = 16
+_TURNED_STRIP = 64
+_STRIP_UNIT = 16
 _ELEMENTS_A_THREAD = 1 << 14
 
 
@@ -63,7 +64,7 @@ class Loop:
         threads = 1 if self.is_small else threads
         turned = self.across and max(columns.source, columns.target) > ACROSS_LANES
         widest = _TURNED_STRIP if turned else WIDEST_STRIP
-        narrowest, unit = (_NARROWEST_STRIP, _TURNED_STRIP) if self.across else (1, 1)
+        narrowest, unit = (_NARROWEST_STRIP, _STRIP_UNIT) if self.across else (1, 1)
         strips = max(-(-columns.size // widest), min(-(-threads // outer), columns.size // narrowest))
         strip = min(-(-columns.size // (strips * unit)) * unit, columns.size)
         bundles = outer * -(-columns.size // strip)
@@ -96,9 +97,11 @@ class Loop:
 
 
 def _side_by_side(lines: Lines) -> Dim | None:
-    """The dim in which neighbouring lines are closer together than the elements of one, if any."""
+    """The dim in which lines had better advance together than one after another, if any."""
     if lines.inner:
         return lines.inner[0]
+    if lines.length < ACROSS_LANES:  # Starting such a line costs more than scanning it.
+        return next((dim for dim in lines.others if dim.size >= ALONG_LANES), None)
     fastest = lines.source_fastest
     is_far = lines.length > ALONG_LANES and fastest.size >= ACROSS_LANES and fastest.source
     return fastest if is_far and fastest is not lines.along else None
@@ -124,6 +127,6 @@ def plan_loop(path: Path[Lines], lines: Lines) -> Loop:
     # A sweep costs as much to start as dozens of elements, so short lines go in their longest dim.
     nearest = next((dim for dim in lines.others if dim.size * lines.length >= _NARROWEST_STRIP), None)
     columns = _side_by_side(lines) or nearest or max(lines.others, default=Dim(1, 0, 0))
-    if columns.size * lines.length < _TURNED_STRIP:
+    if columns.size * lines.length < ALONG_LANES:
         columns = nearest or columns
     return Loop(lines, columns, tuple(dim for dim in lines.others if dim is not columns), path is ACROSS)

@@ -32,7 +32,7 @@ class Case(NamedTuple):
 CASES = {
     "one tile": Case((1000,), 0, ALONG, "rows"),
     "one long line": Case((70_003,), 0, ALONG, "rows", True),
-    "short rows": Case((3000, 3), 1, ALONG, "rows"),
+    "short rows": Case((3000, 3), 1, ACROSS, "rows"),
     "rows of a few tiles": Case((2, 9000), 1, ALONG, "rows"),
     "odd long rows": Case((3, 21_001), 1, ALONG, "rows", True),
     "sliced rows": Case((4, 5, 333), 2, ALONG, "rows", view=lambda stored: stored[1:, :3, 1:]),
