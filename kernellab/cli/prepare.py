@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         path.name: partial(_run_notebook, path) for path in sorted(NOTEBOOKS.glob("*.ipynb"))
     }
     steps["the widgets' other settings"] = _run_grids
+    # Torch says this once, at the first strided nested tensor. It is nothing that an instructor can act on.
+    warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
     failed = False
     for name, step in steps.items():
         print(f"{name}: ", end="", flush=True)
