@@ -45,6 +45,6 @@ def _compare(arguments: argparse.Namespace) -> None:
     if arguments.out is not None:
         changes.save(arguments.out)
     if arguments.plot is not None:
-        from kernellab.lab.change_plot import save_change_plot
+        from kernellab.lab.figures.change_plot import save_change_plot
 
         save_change_plot(changes, arguments.plot)

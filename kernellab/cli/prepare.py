@@ -51,7 +51,7 @@ def _run_notebook(path: Path) -> None:
     import nbformat
 
     from kernellab.lab.execute import execute, started_kernel
-    from kernellab.lab.recordings import RECORD_INTO
+    from kernellab.lab.views.recordings import RECORD_INTO
 
     # A compiler view that is being recorded compiles for every card.
     with TemporaryDirectory() as folder, started_kernel(Path(folder), {RECORD_INTO: folder}) as kernel:
@@ -60,9 +60,9 @@ def _run_notebook(path: Path) -> None:
 
 def _run_grids() -> None:
     """Dtypes and layouts choose kernels, so each combination is run, at the size at which a widget starts."""
-    from kernellab.lab import sources
-    from kernellab.lab.catalogue import SWEEPS
-    from kernellab.lab.sweep import Grid
+    from kernellab.lab.sweeps import sources
+    from kernellab.lab.sweeps.catalogue import SWEEPS
+    from kernellab.lab.sweeps.sweep import Grid
 
     for sweep in SWEEPS.values():
         if isinstance(grid := sweep.rows, Grid) and sources.is_live(sweep):

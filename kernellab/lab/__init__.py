@@ -4,25 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernellab.lab.accesses import draw_accesses
     from kernellab.lab.any_triton import tl, triton
-    from kernellab.lab.attention_plots import only, profile_jagged
     from kernellab.lab.checker.catalogue import check, exercise
-    from kernellab.lab.compiler_view import compiled
-    from kernellab.lab.error_plots import scan_errors
-    from kernellab.lab.explorer import explore
-    from kernellab.lab.grid_limits import slide_batch
-    from kernellab.lab.index_pictures import step_through
-    from kernellab.lab.launch_pictures import draw_launches
+    from kernellab.lab.figures.explorer import explore
+    from kernellab.lab.figures.own_functions import explore_function
+    from kernellab.lab.figures.timings import measure
+    from kernellab.lab.lessons.attention.attention_plots import only, profile_jagged
+    from kernellab.lab.lessons.attention.storage_editor import edit_storage
+    from kernellab.lab.lessons.cat.launch_pictures import draw_launches
+    from kernellab.lab.lessons.cat.memory_pictures import draw_copies, draw_memory
+    from kernellab.lab.lessons.scan.error_plots import scan_errors
+    from kernellab.lab.lessons.scan.prefix_pictures import shuffle_tiles
+    from kernellab.lab.lessons.scan.timeline_pictures import scan_timelines
+    from kernellab.lab.lessons.triangular.grid_limits import slide_batch
+    from kernellab.lab.lessons.triangular.index_pictures import step_through
     from kernellab.lab.listing import source
-    from kernellab.lab.memory_pictures import draw_copies, draw_memory
-    from kernellab.lab.own_functions import explore_function
     from kernellab.lab.prediction import predict
-    from kernellab.lab.prefix_pictures import shuffle_tiles
-    from kernellab.lab.sources import has_triton, triton_device
-    from kernellab.lab.storage_editor import edit_storage
-    from kernellab.lab.timeline_pictures import scan_timelines
-    from kernellab.lab.timings import measure
+    from kernellab.lab.sweeps.sources import has_triton, triton_device
+    from kernellab.lab.views.accesses import draw_accesses
+    from kernellab.lab.views.compiler_view import compiled
 
 __all__ = [
     "check",
@@ -54,29 +54,29 @@ __all__ = [
 # Loaded on first use: the set-up check and the recorder must work without Matplotlib and Jupyter.
 _MODULES = {
     "check": "checker.catalogue",
-    "compiled": "compiler_view",
-    "draw_accesses": "accesses",
-    "draw_copies": "memory_pictures",
-    "draw_launches": "launch_pictures",
-    "draw_memory": "memory_pictures",
-    "edit_storage": "storage_editor",
+    "compiled": "views.compiler_view",
+    "draw_accesses": "views.accesses",
+    "draw_copies": "lessons.cat.memory_pictures",
+    "draw_launches": "lessons.cat.launch_pictures",
+    "draw_memory": "lessons.cat.memory_pictures",
+    "edit_storage": "lessons.attention.storage_editor",
     "exercise": "checker.catalogue",
-    "explore": "explorer",
-    "explore_function": "own_functions",
-    "has_triton": "sources",
-    "measure": "timings",
-    "only": "attention_plots",
+    "explore": "figures.explorer",
+    "explore_function": "figures.own_functions",
+    "has_triton": "sweeps.sources",
+    "measure": "figures.timings",
+    "only": "lessons.attention.attention_plots",
     "predict": "prediction",
-    "scan_errors": "error_plots",
-    "scan_timelines": "timeline_pictures",
-    "shuffle_tiles": "prefix_pictures",
-    "profile_jagged": "attention_plots",
-    "slide_batch": "grid_limits",
+    "scan_errors": "lessons.scan.error_plots",
+    "scan_timelines": "lessons.scan.timeline_pictures",
+    "shuffle_tiles": "lessons.scan.prefix_pictures",
+    "profile_jagged": "lessons.attention.attention_plots",
+    "slide_batch": "lessons.triangular.grid_limits",
     "source": "listing",
-    "step_through": "index_pictures",
+    "step_through": "lessons.triangular.index_pictures",
     "tl": "any_triton",
     "triton": "any_triton",
-    "triton_device": "sources",
+    "triton_device": "sweeps.sources",
 }
 
 

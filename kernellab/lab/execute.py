@@ -14,7 +14,7 @@ from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.manager import KernelManager
 from nbclient import NotebookClient
 
-from kernellab.lab import recordings
+from kernellab.lab.views import recordings
 from kernellab.resources import NOTEBOOKS
 from kernellab.runtime.backends import has_triton
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernellab.lab.text import figure, html, html_block
+from kernellab.lab.display.text import figure, html, html_block
 
 _CHOICE = (
     '<details style="margin:4px 0;padding:4px 10px;border:1px solid #999;border-radius:4px;max-width:40em">'

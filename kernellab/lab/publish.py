@@ -13,8 +13,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from kernellab.bench import Results, Row
 from kernellab.bench.contenders import FLAG_GEMS, OURS, TORCH
 from kernellab.bench.table import LARGE_FLOOR_US, microseconds
-from kernellab.lab.style import MUTED, Picture, drawing, looks
-from kernellab.lab.text import figure
+from kernellab.lab.display.style import MUTED, Picture, drawing, looks
+from kernellab.lab.display.text import figure
 from kernellab.resources import DATA
 from kernellab.runtime.report import printable
 from kernellab.workloads.documents import write_atomically

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from kernellab import bench
-from kernellab.lab.catalogue import RECORDINGS
-from kernellab.lab.sweep import Sweep
+from kernellab.lab.sweeps.catalogue import RECORDINGS
+from kernellab.lab.sweeps.sweep import Sweep
 from kernellab.workloads import Workload
 
 _ROWS_BETWEEN_SAVES = 46

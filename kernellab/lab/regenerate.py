@@ -17,11 +17,11 @@ from kernellab import bench
 from kernellab.bench.contenders import COMPILED, FLAG_GEMS, OURS, TORCH
 from kernellab.bench.devices import resolve_device
 from kernellab.bench.timing import check_budget
-from kernellab.lab import call_profile
-from kernellab.lab.catalogue import RECORDINGS
-from kernellab.lab.errors import ERRORS
+from kernellab.lab.lessons.attention import call_profile
+from kernellab.lab.lessons.scan.errors import ERRORS
+from kernellab.lab.lessons.scan.timelines import TIMELINES
 from kernellab.lab.record import faults, record
-from kernellab.lab.timelines import TIMELINES
+from kernellab.lab.sweeps.catalogue import RECORDINGS
 from kernellab.workloads import load
 
 _STAGING = ".unfinished"

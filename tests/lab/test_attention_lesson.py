@@ -5,9 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernellab import lab
-from kernellab.lab import call_profile
-from kernellab.lab.call_profile import KERNEL, REST, Profile
-from kernellab.lab.storage_verdicts import NEEDED, NEEDLESS, RIGHT, WRONG, Storage, parse_storage, verdicts
+from kernellab.lab.lessons.attention import call_profile
+from kernellab.lab.lessons.attention.call_profile import KERNEL, REST, Profile
+from kernellab.lab.lessons.attention.storage_verdicts import (
+    NEEDED,
+    NEEDLESS,
+    RIGHT,
+    WRONG,
+    Storage,
+    parse_storage,
+    verdicts,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 
@@ -17,7 +25,7 @@ RAISES = "a division by zero"
 @pytest.fixture
 def storage_editor():
     pytest.importorskip("ipywidgets")
-    from kernellab.lab import storage_editor
+    from kernellab.lab.lessons.attention import storage_editor
 
     return storage_editor
 
@@ -76,7 +84,7 @@ def test_the_editor_follows_its_boxes_and_its_menu(storage_editor):
 
 
 def test_a_profile_finds_torchs_steps_and_survives_its_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernellab.lab.sources.bandwidth", lambda device, threads: 10.0)
+    monkeypatch.setattr("kernellab.lab.sweeps.sources.bandwidth", lambda device, threads: 10.0)
     profile, path = call_profile.measure_profile("cpu", 0.01), tmp_path / "profile.json"
     assert len(profile.steps) > 2 and profile.steps[-1].name == REST and profile.python_calls > 100
     profile.save(path)

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from kernellab import lab
-from kernellab.lab import slices
-from kernellab.lab.catalogue import SWEEPS
+from kernellab.lab.figures import slices
+from kernellab.lab.sweeps.catalogue import SWEEPS
 
 pytest.importorskip("ipywidgets")
 

@@ -7,13 +7,13 @@ from torch.overrides import has_torch_function
 from kernellab import bench, lab
 from kernellab.bench.programs import Program
 
-own_functions = pytest.importorskip("kernellab.lab.own_functions")
+own_functions = pytest.importorskip("kernellab.lab.figures.own_functions")
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr("kernellab.lab.own_functions._SECONDS", 0.005)
-    monkeypatch.setattr("kernellab.lab.sources.bandwidth", lambda device, threads: 10.0)
+    monkeypatch.setattr("kernellab.lab.figures.own_functions._SECONDS", 0.005)
+    monkeypatch.setattr("kernellab.lab.sweeps.sources.bandwidth", lambda device, threads: 10.0)
 
 
 def square(side, dtype=torch.float32, device="cpu"):

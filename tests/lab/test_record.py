@@ -7,7 +7,7 @@ import torch
 
 from kernellab import bench
 from kernellab.lab import record
-from kernellab.lab.catalogue import RECORDINGS, SWEEPS
+from kernellab.lab.sweeps.catalogue import RECORDINGS, SWEEPS
 
 
 def test_records_one_row_of_each_layout_when_quick(tmp_path):

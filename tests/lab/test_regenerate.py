@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from kernellab.bench import Results
-from kernellab.lab import call_profile, regenerate
-from kernellab.lab.errors import ERRORS
-from kernellab.lab.experiments import FOLDER, Experiment
-from kernellab.lab.timelines import TIMELINES
+from kernellab.lab import regenerate
+from kernellab.lab.lessons.attention import call_profile
+from kernellab.lab.lessons.scan.errors import ERRORS
+from kernellab.lab.lessons.scan.experiments import FOLDER, Experiment
+from kernellab.lab.lessons.scan.timelines import TIMELINES
 from kernellab.resources import DATA
 from kernellab.workloads import TensorSpec, Workload
 from tests.bench.results import results, row, timed

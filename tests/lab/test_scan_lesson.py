@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from kernellab import lab
-from kernellab.lab import prefixes
-from kernellab.lab.errors import DTYPES, ERRORS, accuracy
-from kernellab.lab.experiments import FOLDER
-from kernellab.lab.scan_sweeps import SHAPES
-from kernellab.lab.timelines import HOST_WORK, TIMELINES, Timeline
+from kernellab.lab.lessons.scan import prefixes
+from kernellab.lab.lessons.scan.errors import DTYPES, ERRORS, accuracy
+from kernellab.lab.lessons.scan.experiments import FOLDER
+from kernellab.lab.lessons.scan.timelines import HOST_WORK, TIMELINES, Timeline
+from kernellab.lab.sweeps.scan_sweeps import SHAPES
 
 each_experiment = pytest.mark.parametrize("experiment", [TIMELINES, ERRORS], ids=lambda one: one.name)
 

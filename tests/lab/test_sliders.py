@@ -5,8 +5,8 @@ import torch
 
 from kernellab import bench, lab
 from kernellab.lab import record
-from kernellab.lab.index_pictures import divisions
-from kernellab.lab.triangular_sweeps import triu_case
+from kernellab.lab.lessons.triangular.index_pictures import divisions
+from kernellab.lab.sweeps.triangular_sweeps import triu_case
 from kernellab.studies import pr21067
 
 STRIDED = torch.zeros(2, 4, 4)[:, :, 1:].mT
@@ -14,7 +14,7 @@ STRIDED = torch.zeros(2, 4, 4)[:, :, 1:].mT
 
 @pytest.mark.parametrize("place", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_batch_slider_finds_the_cliff(place, monkeypatch):
-    monkeypatch.setattr("kernellab.lab.grid_limits.triton_device", lambda: place)
+    monkeypatch.setattr("kernellab.lab.lessons.triangular.grid_limits.triton_device", lambda: place)
     slider = lab.slide_batch(pr21067.before, pr21067.after)
     success = "launched" if place == "cuda" else "fits"
     slider.control.value = 65_535

@@ -6,10 +6,10 @@ import torch
 
 import kernellab as kl
 from kernellab import bench, lab
-from kernellab.lab import sources
-from kernellab.lab.catalogue import RECORDINGS, SWEEPS
+from kernellab.lab.figures.timings import Timings
 from kernellab.lab.record import faults
-from kernellab.lab.timings import Timings
+from kernellab.lab.sweeps import sources
+from kernellab.lab.sweeps.catalogue import RECORDINGS, SWEEPS
 from kernellab.runtime.backends import backend_name
 from kernellab.workloads import TensorSpec, Workload
 

@@ -6,8 +6,8 @@ import torch
 
 import kernellab as kl
 from kernellab import lab
-from kernellab.lab import accesses, compiler_view, recordings
-from kernellab.lab.access_maps import Mark, maps_of
+from kernellab.lab.views import accesses, compiler_view, recordings
+from kernellab.lab.views.access_maps import Mark, maps_of
 from kernellab.studies import pr21067, pr46859
 from tests.lab.kernels import chained, copier, square
 

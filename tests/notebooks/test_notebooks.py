@@ -4,9 +4,9 @@ from pathlib import Path
 import nbformat
 
 from kernellab import lab, studies
-from kernellab.lab.catalogue import SWEEPS
 from kernellab.lab.checker.catalogue import by_lesson
 from kernellab.lab.execute import main
+from kernellab.lab.sweeps.catalogue import SWEEPS
 from tests.notebooks.notebooks import (
     PATHS,
     assert_clean,

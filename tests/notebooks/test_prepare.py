@@ -3,7 +3,7 @@ from dataclasses import replace
 import nbformat
 
 from kernellab.cli import main, prepare
-from kernellab.lab import catalogue
+from kernellab.lab.sweeps import catalogue
 
 
 def test_it_runs_each_notebook_and_setting_and_goes_on_after_a_failure(tmp_path, monkeypatch, capsys):

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernellab.lab.attention_sweeps import projection_case
+from kernellab.lab.sweeps.attention_sweeps import projection_case
 from kernellab.ops.attention.reference import sdpa_reference
 from kernellab.runtime.guards import Guard
 from kernellab.studies import pr87241, trace

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernellab.lab.text import counted
+from kernellab.lab.display.text import counted
 from kernellab.lab.tracer.trace import Access, Region, Trace, View
 
 

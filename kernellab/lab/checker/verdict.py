@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernellab.lab.access_pictures import TracePainter
-from kernellab.lab.cells import canvas, draw_caption, draw_cell, inches
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.faults import Fault
 from kernellab.lab.checker.trial import mismatches
-from kernellab.lab.style import Picture, drawing
-from kernellab.lab.text import html, html_block
+from kernellab.lab.display.cells import canvas, draw_caption, draw_cell, inches
+from kernellab.lab.display.style import Picture, drawing
+from kernellab.lab.display.text import html, html_block
 from kernellab.lab.tracer.tensors import is_plain
 from kernellab.lab.tracer.trace import Trace
+from kernellab.lab.views.access_pictures import TracePainter
 
 _BORDERS = {"passed": "#009E73", "not solved yet": "#999999", "not checked": "#999999"}
 _FAILED = "#D55E00"

@@ -12,7 +12,7 @@ from kernellab.lab.any_triton import tl, triton
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.inputs import LAYOUTS, blank, laid_out
 from kernellab.lab.checker.rules import one_launch
-from kernellab.lab.storage_verdicts import Storage
+from kernellab.lab.lessons.attention.storage_verdicts import Storage
 from kernellab.lab.tracer.trace import Trace
 from kernellab.ops.attention.reference import sdpa_reference
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from kernellab.bench.poison import PoisonedAllocations
-from kernellab.lab.functions import name_of, plain_function, referred_to
 from kernellab.lab.tracer import stops
 from kernellab.lab.tracer.memory import Memory
 from kernellab.lab.tracer.pointers import Pointer
@@ -19,6 +18,7 @@ from kernellab.lab.tracer.schedule import IN_ORDER, Schedule, StuckError, Turns
 from kernellab.lab.tracer.stops import Stop, bounded_loops, bounded_python, line_of
 from kernellab.lab.tracer.tensors import by_name, map_tensors, named_tensors
 from kernellab.lab.tracer.trace import Access, Program, Trace
+from kernellab.lab.views.functions import name_of, plain_function, referred_to
 from kernellab.runtime.backends import backend
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""How the course shows things: text, colours, cells and sliders."""

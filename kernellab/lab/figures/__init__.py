@@ -1,0 +1,1 @@
+"""Timings as tables, plots and widgets, for any operation."""

@@ -1,0 +1,1 @@
+"""The pictures and experiments that belong to one family's lessons."""

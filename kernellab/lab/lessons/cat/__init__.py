@@ -1,0 +1,1 @@
+"""For the start page and the lessons on `cat`."""

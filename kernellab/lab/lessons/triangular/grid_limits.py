@@ -1,0 +1,83 @@
+"""The slider that looks for the batch at which a study of `triu` stops launching."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
+
+from kernellab.lab.display.slider import Slider
+from kernellab.lab.display.style import MUTED, Picture, drawing, looks
+from kernellab.lab.sweeps.sources import triton_device
+from kernellab.studies import pr21067, trace
+
+_SIDE = 8
+_BATCHES = range(1, 100_001)
+
+
+class Attempt(NamedTuple):
+    grid: tuple[int, ...]
+    error: str | None
+
+
+def slide_batch(*functions: Callable[..., Any]) -> Slider:
+    """A slider over the number of 8 × 8 matrices, with the grid that each study of `triu` asks for.
+
+    A GPU really gets each launch. Without one, the study checks its grid against CUDA's limits.
+    """
+    if not functions or any(function not in (pr21067.before, pr21067.after) for function in functions):
+        raise ValueError("slide_batch(): expected pr21067.before, pr21067.after, or both")
+    # The interpreter would take minutes over so many programs.
+    device = "cuda" if triton_device() == "cuda" else "meta"
+
+    def draw(batch: int) -> Picture:
+        tensor = torch.ones(batch, _SIDE, _SIDE, device=device)
+        return _draw(batch, {function.__name__: attempt(function, tensor) for function in functions}, device)
+
+    return Slider("batch", _BATCHES, 20_000, draw)
+
+
+def attempt(function: Callable[..., Any], tensor: torch.Tensor) -> Attempt:
+    def error_of_call() -> str | None:
+        try:
+            function(tensor)
+        except RuntimeError as error:
+            return str(error)
+        return None
+
+    traced = trace(error_of_call)
+    return Attempt(traced.steps[0].grid if traced.steps else (), traced.result)
+
+
+def _draw(batch: int, attempts: dict[str, Attempt], device: str) -> Picture:
+    success = "launched" if device == "cuda" else "fits"
+    verdicts = {name: "FAILS" if found.error else success for name, found in attempts.items()}
+    title = f"{batch:,} matrices of {_SIDE} × {_SIDE}"
+    with drawing(1.2 + 1.15 * len(attempts)) as page:
+        panels = page.subplots(len(attempts), sharex=True, squeeze=False)[:, 0]
+        for axes, (name, found) in zip(panels, attempts.items(), strict=True):
+            _draw_grid(axes, found.grid, looks([name])[name].colour)
+            axes.set_title(f"{name}: grid {found.grid} {verdicts[name]}")
+        panels[-1].set_xlabel("programs along the axis")
+        page.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+        errors = [f"RuntimeError: {found.error}" for found in attempts.values() if found.error]
+        how = "Launched on this GPU." if device == "cuda" else "No GPU here: grids are checked, and not run."
+        foot = textwrap.fill(errors[0] if errors else how, 130)
+        page.supxlabel(foot + "\n" * ("\n" not in foot), x=0.01, ha="left", fontsize=8.5, color=MUTED)
+        return Picture(
+            page, f"{title}: {', '.join(f'{name} {verdict}' for name, verdict in verdicts.items())}"
+        )
+
+
+def _draw_grid(axes: Axes, grid: tuple[int, ...], colour: str) -> None:
+    lengths = (*grid, 1, 1)[:2]
+    axes.barh(["first axis", "second axis"], lengths, 0.6, color=colour)
+    axes.set(xscale="log", xlim=(0.5, 2e10), ylim=(1.6, -0.6))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.set_xticks([1, 1e3, 1e6, 1e9])
+    axes.minorticks_off()
+    for place, limit in enumerate(pr21067.GRID_LIMITS):
+        axes.vlines(limit, place - 0.45, place + 0.45, "k", linewidth=2)
+        axes.text(limit * 1.8, place, "limit", va="center", color=MUTED)

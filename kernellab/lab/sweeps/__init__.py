@@ -1,0 +1,1 @@
+"""The calls that the lessons time, and where their figures come from."""
