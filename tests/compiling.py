@@ -1,6 +1,22 @@
-"""Watching what `torch.compile` makes of a function."""
+"""Watching what `torch.compile` and the tracers make of a function."""
 
+import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+_JIT_MARKS = [
+    pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace"),
+    pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:Converting a tensor"),
+]
+each_tracer = pytest.mark.parametrize(
+    "trace",
+    [
+        pytest.param(lambda function, example: make_fx(function)(example), id="make_fx"),
+        pytest.param(
+            lambda function, example: torch.jit.trace(function, example), id="jit", marks=_JIT_MARKS
+        ),
+    ],
+)
 
 
 def compile_and_collect(function):

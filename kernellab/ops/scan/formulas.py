@@ -156,6 +156,7 @@ def bound_to(names: dict[str, Any], decorate: Callable[[Any], Any]) -> dict[str,
     """Copies of the functions above, by name, that see `names` and each other in place of our globals."""
     scope = {"__name__": __name__, **names}
     for name, function in globals().items():
-        if isinstance(function, types.FunctionType) and function is not bound_to:
+        # From Python 3.14, a module's annotations are a function too.
+        if isinstance(function, types.FunctionType) and name not in ("bound_to", "__annotate__"):
             scope[name] = decorate(types.FunctionType(function.__code__, scope, name))
     return scope

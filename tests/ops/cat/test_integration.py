@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
-from tests.compiling import compile_and_collect
+from tests.compiling import compile_and_collect, each_tracer
 from tests.tensors import assert_same, values
 
 
@@ -92,8 +91,7 @@ def test_inductor_with_out(place):
     assert_same(out, torch.cat((left + 1, right), 1).double())
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+@each_tracer
 def test_tracers_see_the_call(trace):
     traced = trace(lambda tensor: kl.cat([tensor, tensor]), torch.zeros(2))
     assert traced(torch.tensor([1.0, 2.0])).tolist() == [1, 2, 1, 2]

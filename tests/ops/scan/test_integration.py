@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
-from tests.compiling import compile_and_collect
+from tests.compiling import compile_and_collect, each_tracer
 from tests.ops.scan.cases import PLACES, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")
@@ -71,8 +70,7 @@ def test_compiles_with_out(place):
     assert [out.tolist() for out in (total, *pair)] == [[6, 4, 3], [2, 1, 1], [0, 1, 1]]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+@each_tracer
 def test_tracers_see_the_calls(trace):
     traced = trace(lambda tensor: kl.cumsum(kl.cummax(tensor, 0).values, 0), torch.zeros(3))
     assert traced(torch.tensor([2.0, 1, 3])).tolist() == [2, 4, 7]

@@ -4,10 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernellab as kl
-from tests.compiling import compile_and_collect
+from tests.compiling import compile_and_collect, each_tracer
 from tests.tensors import assert_same, values
 
 TORCH = SimpleNamespace(triu=torch.triu, tril=torch.tril, triu_=torch.Tensor.triu_, tril_=torch.Tensor.tril_)
@@ -85,8 +84,7 @@ def test_inductor_with_out_and_in_place(place):
     assert_same(tensor, above)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+@each_tracer
 def test_tracers_see_the_calls(trace):
     traced = trace(lambda tensor: kl.tril_(kl.triu(tensor)), torch.zeros(2, 2))
     assert traced(torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist() == [[1, 0], [0, 4]]
@@ -120,8 +118,7 @@ def test_func_transforms_compile(transform):
     torch.testing.assert_close(compiled(batch), transform(lambda tensor: band(TORCH, tensor))(batch))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+@each_tracer
 def test_an_in_place_call_traced_without_gradients_still_has_them(trace):
     leaf = torch.ones(3, 3, requires_grad=True)
     trace(lambda matrix: kl.triu_(matrix * 1), torch.ones(3, 3))(leaf).sum().backward()
