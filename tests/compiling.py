@@ -11,10 +11,8 @@ _JIT_MARKS = [
 each_tracer = pytest.mark.parametrize(
     "trace",
     [
-        pytest.param(lambda function, example: make_fx(function)(example), id="make_fx"),
-        pytest.param(
-            lambda function, example: torch.jit.trace(function, example), id="jit", marks=_JIT_MARKS
-        ),
+        pytest.param(lambda function, x: make_fx(function)(x), id="make_fx"),
+        pytest.param(lambda function, x: torch.jit.trace(function, x), id="jit", marks=_JIT_MARKS),
     ],
 )
 
