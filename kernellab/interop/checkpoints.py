@@ -4,7 +4,7 @@ Both runs must save the same tensors and drop the same weights, so both must get
 """
 
 import inspect
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -15,8 +15,9 @@ RECOMPUTED = "checkpointing may repeat it outside the block: patch inside the ch
 
 _SAVE_NOTHING = frozenset(("cat", "triu", "tril", "triu_", "tril_", "cumsum"))
 _TORCHS = ("torch.utils.checkpoint",)
+_FUNCTIONS = "torch.autograd.function"
 # Other libraries checkpoint with an autograd function, which repeats the random numbers and nothing else.
-_ANYONES = (*_TORCHS, "torch.autograd.function")
+_ANYONES = (*_TORCHS, _FUNCTIONS)
 
 
 def checkpointers(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, ...]:
@@ -37,5 +38,14 @@ def called_through(modules: tuple[str, ...], since: FrameType | None) -> bool:
     while frame is not None and frame is not since:
         if frame.f_globals.get("__name__") in modules:
             return True
+        if _FUNCTIONS in modules and _is_static_forward(frame.f_code):
+            return True
         frame = frame.f_back
     return False
+
+
+def _is_static_forward(code: CodeType) -> bool:
+    """A newer torch calls an autograd function's `forward` from C++, which leaves no frame of its own."""
+    owner, _, name = code.co_qualname.rpartition(".")
+    in_class = bool(owner) and not owner.endswith("<locals>")
+    return name == "forward" and in_class and code.co_varnames[:1] != ("self",)

@@ -3,24 +3,17 @@
 from typing import Any
 
 import torch
-
-from kernellab.interop.forms import argument
+from torch.nn.attention import SDPBackend
 
 
 def as_torch_lays_it_out(result: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
     """Ours follows the query, as torch's flash kernels do. Where those cannot run, torch's is contiguous."""
     if result.is_nested or result.is_contiguous():
         return result
-    query, key, value = args[:3] + tuple(map(kwargs.get, ("query", "key", "value")[len(args) :]))
-    fused = query.stride()[3:] == key.stride()[3:] == value.stride()[3:] == (1,)  # 4-D, and dense rows.
-    if fused and query.is_cpu:
-        shape = key.shape
-        mask = argument(args, kwargs, 3, "attn_mask")
-        fused = (
-            shape == value.shape
-            and query.size(0) == shape[0]
-            and (query.size(1) == shape[1] or kwargs.get("enable_gqa", False))
-            and (mask is None or (mask.dim() != 3 and not mask.requires_grad))
-            and not argument(args, kwargs, 4, "dropout_p")
-        )
+    if result.is_cpu:
+        # The calls that its kernel takes change from release to release, and no public function tells.
+        fused = torch._fused_sdp_choice(*args, **kwargs) != SDPBackend.MATH.value
+    else:
+        tensors = args[:3] + tuple(map(kwargs.get, ("query", "key", "value")[len(args) :]))
+        fused = all(tensor.stride()[3:] == (1,) for tensor in tensors)  # 4-D, and dense rows.
     return result if fused else result.contiguous()
