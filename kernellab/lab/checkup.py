@@ -17,7 +17,6 @@ from kernellab.runtime.tables import html_table, text_table
 
 OLDEST_CAPABILITY = (7, 5)
 _PACKAGES = {
-    "torch": "everything",
     "numba": "the CPU kernels",
     "pandas": "the benchmark and the course",
     "tqdm": "the benchmark and the course",
@@ -60,6 +59,7 @@ def checkup() -> Checkup:
 def _versions() -> Iterator[Finding]:
     yield Finding("ok", "kernellab", kernellab.__version__)
     yield Finding("ok", "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
+    yield Finding("ok", "torch", str(torch.__version__))  # Unlike the package's version, it names the build.
     for package, needed_for in _PACKAGES.items():
         try:
             yield Finding("ok", package, metadata.version(package))
