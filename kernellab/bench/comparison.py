@@ -27,6 +27,14 @@ def difference(actual: Any, expected: Any, rtol: float, atol: float) -> str | No
     return None
 
 
+def has_nan(tensor: torch.Tensor) -> bool:
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return False
+    values = tensor.detach()
+    parts = values.unbind() if values.is_nested else (values,)
+    return any(chunk.isnan().any() for part in parts for chunk in _chunks(part))
+
+
 def _tensor_difference(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> str | None:
     for aspect in ("shape", "dtype", "device"):
         if getattr(actual, aspect) != getattr(expected, aspect):

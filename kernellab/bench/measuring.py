@@ -44,7 +44,7 @@ def measure(workload: Workload, setup: Setup) -> Row:
     except Exception as error:
         if is_out_of_memory(error):
             return Row(workload, "skipped", f"too large for the device: {_summary(error)}")
-        return Row(workload, "failed", _reason(error))
+        return Row(workload, "failed", reason_of(error))
 
 
 def _measure(workload: Workload, setup: Setup) -> Row:
@@ -53,6 +53,8 @@ def _measure(workload: Workload, setup: Setup) -> Row:
     # Only now is it known whether the result is much larger than the inputs, as a bool tensor's sums are.
     _require_memory(2 * trial.least_bytes, device)
     trial.compute_reference()
+    if trial.expects_nan():
+        return Row(workload, "skipped", "the right result holds NaN, so it checks nothing: draw other values")
 
     path, launches = "", 0
     functions: dict[str, Function | Restated] = {}
@@ -115,10 +117,10 @@ def _untimed(name: str, error: Exception) -> Measurement:
         return Measurement("skipped", str(error))
     if name == OURS and is_out_of_memory(error):
         raise error
-    return Measurement("failed", _reason(error))
+    return Measurement("failed", reason_of(error))
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     return f"{type(error).__name__}: {_summary(error)}".removesuffix(": ")
 
 

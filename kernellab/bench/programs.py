@@ -11,12 +11,11 @@ import torch
 from kernellab.bench.comparison import difference
 from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.devices import is_out_of_memory
-from kernellab.bench.measuring import Setup
+from kernellab.bench.measuring import Setup, reason_of
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import race, rounded
 from kernellab.interop.api import patch, record
 from kernellab.interop.describing import tensors_in
-from kernellab.interop.interception import first_line
 from kernellab.workloads import Workload
 from kernellab.workloads.tensors import dtype_of
 from kernellab.workloads.workload import tensor_specs
@@ -44,13 +43,13 @@ def measure_program(program: Program, setup: Setup) -> Row:
         fault = _first_difference(actual, expected, _USUAL_TOLERANCE)
         fault = fault and _first_difference(actual, expected, _tolerance_inside(program, arguments))
     except Exception as error:
-        return Row(program, "skipped" if is_out_of_memory(error) else "failed", _reason(error))
+        return Row(program, "skipped" if is_out_of_memory(error) else "failed", reason_of(error))
     path = ", ".join(patched.to_kernellab) or "nothing"
     moved = max(1, sum(tensor.numel() * tensor.itemsize for tensor in tensors_in((arguments, expected))))
     del actual, expected
     calls = {name: partial(function, *arguments) for name, function in functions.items()}
     timings, errors = race(calls, setup.device, setup.seconds)
-    outcomes = {name: Measurement("failed", _reason(error)) for name, error in errors.items()}
+    outcomes = {name: Measurement("failed", reason_of(error)) for name, error in errors.items()}
     for name, timing in timings.items():
         outcomes[name] = (
             Measurement("wrong", fault, timing) if fault and name == OURS else Measurement(timing=timing)
@@ -106,7 +105,3 @@ def _first_difference(actual: list[torch.Tensor], expected: list[torch.Tensor], 
         if fault := difference(one, wanted, 0, largest and largest * share):
             return fault.replace("the reference", "the unpatched result")
     return None
-
-
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {first_line(error)}"

@@ -15,7 +15,6 @@ from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
 from kernellab.bench.timing import DEFAULT_SECONDS, check_budget, on_device
 from kernellab.interop.interception import inside_block
-from kernellab.ops import OPERATIONS
 from kernellab.runtime.report import printable
 from kernellab.workloads import Workload, fields, load
 
@@ -81,7 +80,7 @@ def _select(
     workloads: Workload | Iterable[Workload] | None, device: torch.device, groups: Sequence[str], match: str
 ) -> list[Workload]:
     if workloads is None:
-        candidates = [workload for workload in load() if groups or workload.op in OPERATIONS]
+        candidates = load()
     else:
         candidates = [workloads] if isinstance(workloads, Workload) else list(workloads)
     if not all(isinstance(workload, Workload) for workload in candidates):

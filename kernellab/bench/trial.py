@@ -1,16 +1,19 @@
 """One workload made ready: its arguments, the reference's result, and the check of a contender."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 
-from kernellab.bench.comparison import difference
+from kernellab.bench.comparison import difference, has_nan
 from kernellab.bench.contenders import Function
+from kernellab.bench.devices import is_out_of_memory
 from kernellab.bench.poison import PoisonedAllocations
 from kernellab.bench.timing import synchronize
+from kernellab.interop.describing import tensors_in
 from kernellab.ops.operation import Operation, Restated
 from kernellab.workloads import Workload, build
 
@@ -22,7 +25,8 @@ class Trial:
         self._device = device
         self._in_place = workload.op.endswith("_")
         self._build()
-        self._forward_bytes = operation.least_bytes(*self.call.args, **self.call.kwargs)
+        with self._in_our_words():
+            self._forward_bytes = operation.least_bytes(*self.call.args, **self.call.kwargs)
         self._cotangents: list[torch.Tensor] = []
 
     @property
@@ -33,12 +37,16 @@ class Trial:
 
     def compute_reference(self) -> None:
         args, kwargs = self.call
-        self._tolerance = self._operation.tolerance(*args, **kwargs)
-        self._expected = self._operation.reference(*args, **kwargs)
+        with self._in_our_words():
+            self._tolerance = self._operation.tolerance(*args, **kwargs)
+            self._expected = self._operation.reference(*args, **kwargs)
         if self._workload.backward:
             self._cotangents = [_cotangent(output.detach()) for output in _differentiable(self._expected)]
             self._expected = self._with_gradients(self._expected)
         self._stale = self._in_place
+
+    def expects_nan(self) -> bool:
+        return any(map(has_nan, tensors_in(self._expected)))
 
     def bind(self, function: Function | Restated) -> Callable[[], Any]:
         """The call that is checked and timed. Converting its arguments is no part of it."""
@@ -52,11 +60,11 @@ class Trial:
         inputs = [form.convert(tensor) for form, tensor in zip(forms, self.call.args, strict=False)]
         if not self._workload.backward:
             return partial(restated.function, *inputs)
-        leaves, cotangents = _differentiable(inputs), list(_tensors(result_form.convert(*self._cotangents)))
+        leaves, cotangents = _differentiable(inputs), list(tensors_in(result_form.convert(*self._cotangents)))
 
         def both_passes() -> tuple[Any, ...]:
             result = restated.function(*inputs)
-            return result, *torch.autograd.grad(list(_tensors(result)), leaves, cotangents)
+            return result, *torch.autograd.grad(list(tensors_in(result)), leaves, cotangents)
 
         return both_passes
 
@@ -97,6 +105,19 @@ class Trial:
         """Timing needs the memory more."""
         self._expected = None
 
+    @contextmanager
+    def _in_our_words(self) -> Iterator[None]:
+        """A reference checks nothing, so a call that is not valid trips it up with some unrelated error."""
+        try:
+            yield
+        except Exception as error:
+            args, kwargs = self.call
+            if isinstance(error, TypeError):
+                inspect.signature(self._operation.function).bind(*args, **kwargs)
+            if not is_out_of_memory(error):
+                self._operation.explain(*args, **kwargs)
+            raise
+
     def _build(self) -> None:
         self.call = build(self._workload, self._device)
         self._leaves = _differentiable((self.call.args, tuple(self.call.kwargs.values())))
@@ -112,26 +133,19 @@ class Trial:
         """Allocators reuse blocks, so an unwritten output could hold the last contender's right answer."""
         blocks = [
             torch.full((_size(tensor),), 0xFF, dtype=torch.uint8, device=self._device)
-            for tensor in _tensors(self._expected)
+            for tensor in tensors_in(self._expected)
         ]
         blocks.clear()
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _tensors(item)
-
-
 def _differentiable(value: Any) -> list[torch.Tensor]:
-    return [tensor for tensor in _tensors(value) if tensor.requires_grad]
+    return [tensor for tensor in tensors_in(value) if tensor.requires_grad]
 
 
 def _cotangent(output: torch.Tensor) -> torch.Tensor:
     """Any varied values will do, and a pointwise function's fit the output even when it is nested."""
-    return (output if output.layout == torch.jagged else output.contiguous()).cos()
+    values = (output if output.layout == torch.jagged else output.contiguous()).cos()
+    return values.masked_fill(values != values, 1) if has_nan(values) else values  # Where it overflowed.
 
 
 def _size(tensor: torch.Tensor) -> int:

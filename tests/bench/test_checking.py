@@ -111,6 +111,40 @@ def test_a_backward_pass_checks_the_gradients(device):
     assert quick_run(workload, device).rows[0].least_bytes == 3000 + 2 * 8 * 48 * 4
 
 
+@pytest.mark.parametrize(
+    ("workload", "reason"),
+    [
+        (Workload.of("cat", [TensorSpec((4, 4)), TensorSpec((3, 5))]), "cat(): Sizes of tensors must match"),
+        (Workload.of("cat", []), "cat(): expected a non-empty list"),
+        (Workload.of("triu", TensorSpec((4,))), "triu(): "),
+        (Workload.of("cumsum", TensorSpec((4,)), dim=3), "cumsum(): Dimension out of range"),
+        (Workload.of("cumsum", TensorSpec((4,))), "missing a required argument: 'dim'"),
+    ],
+)
+def test_an_invalid_row_fails_with_kernellabs_own_error(workload, reason):
+    (row,) = quick_run(workload).rows
+    assert row.status == "failed" and reason in row.reason
+
+
+@pytest.mark.parametrize("first", [TensorSpec((4, 4), requires_grad=True), TensorSpec((4, 4))])
+def test_a_legacy_empty_input_has_its_gradient_checked(first):
+    specs = [first, TensorSpec((0,), requires_grad=True)]
+    assert statuses(Workload("cat", [specs], backward=True)) == ["ok", "ok"]
+
+
+def test_a_result_that_overflows_still_has_its_gradients_checked(monkeypatch):
+    install(monkeypatch, "double", lambda x: x + x)
+    spec = TensorSpec((64,), "float16", requires_grad=True, values=("uniform", 1e4, 6e4))
+    workload = Workload("double", [spec], backward=True)
+    assert statuses(workload, tripled=lambda x: x + x + (x - x.detach())) == ["ok", "ok", "wrong"]
+
+
+def test_a_row_whose_right_result_is_nan_is_skipped(monkeypatch):
+    install(monkeypatch, "log", torch.log)
+    results = quick_run(Workload.of("log", TensorSpec((64,))))
+    assert results.passed and results.rows[0].status == "skipped" and "NaN" in results.rows[0].reason
+
+
 @pytest.mark.parametrize("nested", ["jagged", "strided"])
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_nested_results_and_gradients(monkeypatch, nested):

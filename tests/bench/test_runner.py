@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernellab.ops import OPERATIONS
 from kernellab.workloads import Offsets, Sequences, TensorSpec, Workload
 from tests.bench.operations import (
     JOIN,
@@ -34,12 +33,11 @@ def test_rows_are_chosen_by_device_group_and_name():
     assert [row.workload for row in quick_run([*others, JOIN], groups=["joins"], match="sma").rows] == [JOIN]
 
 
-def test_a_missing_operation_is_reported_only_when_its_group_is_asked_for(monkeypatch):
-    monkeypatch.delitem(OPERATIONS, "cumsum", raising=False)
-    (row,) = quick_run(None, groups=["scan"], match="cumsum-1k").rows
-    assert (row.status, row.reason) == ("skipped", "kernellab has no operation 'cumsum'")
+def test_an_unknown_operation_is_skipped_and_an_empty_choice_refused():
+    (row,) = quick_run(replace(JOIN, op="sort")).rows
+    assert (row.status, row.reason) == ("skipped", "kernellab has no operation 'sort'")
     with pytest.raises(ValueError, match="none of the chosen workloads"):
-        quick_run(None, match="cumsum-1k")
+        quick_run(None, match="no such row")
 
 
 @pytest.fixture

@@ -26,6 +26,9 @@ def cat_reference(
     for tensor in shaping:
         result.narrow(dim, start, tensor.shape[dim]).copy_(tensor)
         start += tensor.shape[dim]
+    for tensor in tensors:
+        if tensor.shape == (0,) and tensor.requires_grad:
+            result.view(-1)[:0].copy_(tensor)  # It fills nothing, but has a gradient.
     return result
 
 
