@@ -2,11 +2,10 @@
 
 import statistics
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
-from dataclasses import fields as dataclass_fields
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from kernellab.bench.export import write_csv
+from kernellab.bench.export import frame_of, write_csv
 from kernellab.bench.machine import Machine
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Measurement, Row
@@ -57,11 +56,7 @@ class Changes(Report):
 
     def to_frame(self) -> "pd.DataFrame":
         """One line per workload and contender, unchanged ones included."""
-        import pandas as pd
-
-        return pd.DataFrame(
-            map(asdict, self.rows), columns=[field.name for field in dataclass_fields(Change)]
-        )
+        return frame_of(Change, self.rows)
 
     def save(self, path: FilePath) -> None:
         """Write the lines of `to_frame` as CSV."""

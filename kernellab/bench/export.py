@@ -1,6 +1,8 @@
 """Tables for spreadsheets."""
 
 import csv
+from collections.abc import Iterable
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,13 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 def is_csv(path: FilePath) -> bool:
     return Path(path).suffix.lower() == ".csv"
+
+
+def frame_of(kind: type, records: Iterable[Any]) -> "pd.DataFrame":
+    """A line for each instance of a dataclass."""
+    import pandas as pd
+
+    return pd.DataFrame(map(asdict, records), columns=[field.name for field in fields(kind)])
 
 
 def write_csv(frame: "pd.DataFrame", path: FilePath) -> None:

@@ -10,7 +10,7 @@ import torch
 from kernellab.bench.contenders import COMPILED, OURS, TORCH, Entry, Function, way_name
 from kernellab.bench.devices import free_bytes, is_out_of_memory
 from kernellab.bench.rows import Measurement, Row
-from kernellab.bench.timing import race, rounded
+from kernellab.bench.timing import rounded, take_turns
 from kernellab.bench.trial import Trial
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Restated, UnsuitedError
@@ -78,7 +78,7 @@ def _measure(workload: Workload, setup: Setup) -> Row:
     trial.drop_reference()
 
     calls = {name: trial.bind(function) for name, function in functions.items()}
-    timings, errors = race(calls, device, setup.seconds)
+    timings, errors = take_turns(calls, device, setup.seconds)
     for name, timing in timings.items():
         outcomes[name] = Measurement("wrong" if faults[name] else "ok", faults[name] or "", timing)
     outcomes |= {name: _untimed(name, error) for name, error in errors.items()}

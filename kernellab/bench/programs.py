@@ -13,7 +13,7 @@ from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.devices import is_out_of_memory
 from kernellab.bench.measuring import Setup, reason_of
 from kernellab.bench.rows import Measurement, Row
-from kernellab.bench.timing import race, rounded
+from kernellab.bench.timing import rounded, take_turns
 from kernellab.interop.api import patch, record
 from kernellab.interop.describing import tensors_in
 from kernellab.workloads import Workload
@@ -48,7 +48,7 @@ def measure_program(program: Program, setup: Setup) -> Row:
     moved = max(1, sum(tensor.numel() * tensor.itemsize for tensor in tensors_in((arguments, expected))))
     del actual, expected
     calls = {name: partial(function, *arguments) for name, function in functions.items()}
-    timings, errors = race(calls, setup.device, setup.seconds)
+    timings, errors = take_turns(calls, setup.device, setup.seconds)
     outcomes = {name: Measurement("failed", reason_of(error)) for name, error in errors.items()}
     for name, timing in timings.items():
         outcomes[name] = (

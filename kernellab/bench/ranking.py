@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from dataclasses import fields as dataclass_fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernellab.bench.contenders import OURS, TORCH
+from kernellab.bench.export import frame_of
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
 from kernellab.bench.timing import Timing
@@ -74,10 +74,7 @@ class Ranking(Report):
 
     def to_frame(self) -> "pd.DataFrame":
         """One line per site."""
-        import pandas as pd
-
-        columns = [field.name for field in dataclass_fields(CallSite)]
-        return pd.DataFrame(map(asdict, self.sites), columns=columns)
+        return frame_of(CallSite, self.sites)
 
     def _saved_by_operation(self) -> dict[str, float]:
         winners = dict.fromkeys(site.op for site in self.sites if site.verdict == _FASTER)

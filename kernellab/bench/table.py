@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.machine import Machine
 from kernellab.bench.rows import Measurement, Row
+from kernellab.bench.timing import Timing
 from kernellab.runtime.report import printable
 
 # Below this floor a call is bound by its launch, not by memory.
@@ -99,8 +100,7 @@ def _cell(measurement: Measurement | None) -> str:
         return _status(measurement)
     parts = [] if measurement.status == "ok" else [_status(measurement)]
     parts.append(microseconds(timing.us))
-    # A single round has no spread, which is not the same as none.
-    parts.append(f"±{(timing.high_us - timing.low_us) / 2 / timing.us:.0%}" if timing.rounds > 1 else "±?")
+    parts.append(spread(timing))
     if timing.device_us is not None:
         parts.append(f"[{microseconds(timing.device_us)}]")
     return " ".join(parts)
@@ -108,6 +108,11 @@ def _cell(measurement: Measurement | None) -> str:
 
 def _status(measurement: Measurement) -> str:
     return "WRONG" if measurement.status == "wrong" else measurement.status
+
+
+def spread(timing: Timing) -> str:
+    """That of a single round is unknown, which is not the same as none."""
+    return f"±{(timing.high_us - timing.low_us) / 2 / timing.us:.0%}" if timing.rounds > 1 else "±?"
 
 
 def microseconds(us: float) -> str:

@@ -62,13 +62,13 @@ def time_calls(
     with on_device(chosen):
         for call in calls.values():
             call()
-        timings, errors = race(calls, chosen, seconds)
+        timings, errors = take_turns(calls, chosen, seconds)
     if errors:
         raise next(iter(errors.values()))
     return timings
 
 
-def race(
+def take_turns(
     calls: Mapping[str, Callable[[], object]], device: torch.device, seconds: float
 ) -> tuple[dict[str, Timing], dict[str, Exception]]:
     """Time warm calls on the current device. One that raises drops out, and the others go on."""

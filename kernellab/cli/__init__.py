@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from kernellab import __version__
 from kernellab.cli import bench, compare, doctor, lab, prepare
+from kernellab.cli.statuses import BAD_INPUT, INTERRUPTED
 
 _COMMANDS = {
     "lab": (lab, "copy the course into a folder and open it in JupyterLab"),
@@ -30,5 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     split = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
     arguments = parser.parse_args(words[:split])
     arguments.passed_on = words[split + 1 :]
-    status: int = _COMMANDS[arguments.command][0].run(arguments)
+    try:
+        status: int = _COMMANDS[arguments.command][0].run(arguments)
+    except (ValueError, OSError) as error:
+        print(f"kernellab {arguments.command}: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print(f"\nkernellab {arguments.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED
     return status

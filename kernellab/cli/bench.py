@@ -4,9 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-_WRONG = 1
-_BAD_INPUT = 2
-_INTERRUPTED = 130
+from kernellab.cli.statuses import FAILED, INTERRUPTED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,17 +44,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        return _benchmark(arguments)
-    except (ValueError, OSError) as error:
-        print(f"kernellab bench: {error}", file=sys.stderr)
-        return _BAD_INPUT
-    except KeyboardInterrupt:
-        print("kernellab bench: interrupted", file=sys.stderr)
-        return _INTERRUPTED
-
-
-def _benchmark(arguments: argparse.Namespace) -> int:
     from kernellab import bench, workloads
     from kernellab.bench.cliffs import describe_cliffs
     from kernellab.bench.contenders import OURS, TORCH
@@ -103,9 +90,9 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     if arguments.random is not None:
         print(f"\n{describe_cliffs(results.rows)}")
     if not results.passed:
-        return _WRONG
+        return FAILED
     if results.interrupted:
-        return _INTERRUPTED
+        return INTERRUPTED
     if not any(row.contenders for row in results.rows):
         raise ValueError("every row was skipped, so nothing was measured")
     return 0

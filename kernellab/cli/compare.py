@@ -1,10 +1,7 @@
 """Show what changed between two result files, beyond the noise."""
 
 import argparse
-import sys
 from pathlib import Path
-
-_BAD_INPUT = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,15 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        _compare(arguments)
-    except (ValueError, OSError) as error:
-        print(f"kernellab compare: {error}", file=sys.stderr)
-        return _BAD_INPUT
-    return 0
-
-
-def _compare(arguments: argparse.Namespace) -> None:
     from kernellab import bench
     from kernellab.bench.changes import DEFAULT_THRESHOLD
     from kernellab.workloads import fields
@@ -48,3 +36,4 @@ def _compare(arguments: argparse.Namespace) -> None:
         from kernellab.lab.figures.change_plot import save_change_plot
 
         save_change_plot(changes, arguments.plot)
+    return 0

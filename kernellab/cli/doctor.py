@@ -2,6 +2,8 @@
 
 import argparse
 
+from kernellab.cli.statuses import FAILED
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with 1 if something is broken. Having no GPU, or no Triton, is not."
@@ -12,4 +14,4 @@ def run(arguments: argparse.Namespace) -> int:
 
     report = checkup()
     print(report)
-    return 0 if report.passed else 1
+    return 0 if report.passed else FAILED

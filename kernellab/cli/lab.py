@@ -6,7 +6,9 @@ import os
 import sys
 from pathlib import Path
 
+from kernellab.cli.statuses import FAILED
 from kernellab.resources import NOTEBOOKS
+from kernellab.runtime.report import counted
 
 _DEFAULT_FOLDER = "kernellab-course"
 
@@ -28,14 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.copy_only and importlib.util.find_spec("jupyterlab") is None:
         print("kernellab lab: JupyterLab is not installed; run `pip install jupyterlab`", file=sys.stderr)
-        return 1
+        return FAILED
     folder = arguments.folder.expanduser().resolve()
     try:
         copied, differing = copy_course(folder)
     except OSError as error:
-        print(f"kernellab lab: cannot put the course in {folder}: {error.strerror}", file=sys.stderr)
-        return 2
-    print(f"The course is in {folder} ({len(copied)} new notebook{'' if len(copied) == 1 else 's'}).")
+        raise OSError(f"cannot put the course in {folder}: {error.strerror}") from None
+    print(f"The course is in {folder} ({counted(len(copied), 'new notebook')}).")
     if differing:
         print(f"Kept your own {', '.join(differing)}. Rename one to get this release's version beside it.")
     sys.stdout.flush()

@@ -1,7 +1,6 @@
 """`kernellab prepare`: fills Numba's and Triton's caches with what the course compiles."""
 
 import argparse
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from kernellab.cli.statuses import FAILED
 from kernellab.resources import NOTEBOOKS
 
 _TIMING_SECONDS = 0.001
@@ -38,13 +38,10 @@ def run(arguments: argparse.Namespace) -> int:
         except Exception as error:
             failed = True
             print(f"FAILED\n{error}", flush=True)
-        except KeyboardInterrupt:
-            print("\nInterrupted. What is compiled so far is kept.", file=sys.stderr)
-            return 130
         else:
             print(f"{time.perf_counter() - started:.0f} s", flush=True)
     print("Something failed: `kernellab doctor` may say why." if failed else "Ready for the class.")
-    return int(failed)
+    return FAILED if failed else 0
 
 
 def _run_notebook(path: Path) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from kernellab.interop.forms import ATTENTION, argument
+from kernellab.interop.forms import argument
+from kernellab.ops.attention.problem import SDPA
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -13,7 +14,7 @@ _FLOAT32_ON_CUDA = ("cumsum", "cumprod")
 
 def autocast(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """The arguments as torch's kernel would get them. For `cat`, autocast only promotes, as `cat` does."""
-    if name == ATTENTION:
+    if name == SDPA:
         return tuple(map(_lowered, args)), {key: _lowered(value) for key, value in kwargs.items()}
     if name in _FLOAT32_ON_CUDA and kwargs.get("dtype") is None and kwargs.get("out") is None:
         on_cuda = _autocast_device(argument(args, kwargs, 0, "input")) == "cuda"

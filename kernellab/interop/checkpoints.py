@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from kernellab.interop.forms import ATTENTION, argument
+from kernellab.interop.forms import argument
+from kernellab.ops.attention.problem import SDPA
 
 RECOMPUTED = "checkpointing may repeat it outside the block: patch inside the checkpointed function"
 
@@ -24,7 +25,7 @@ def checkpointers(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     """The modules that would go wrong if they ran this call once with each kernel."""
     if name in _SAVE_NOTHING:
         return ()
-    if name == ATTENTION and argument(args, kwargs, 4, "dropout_p"):
+    if name == SDPA and argument(args, kwargs, 4, "dropout_p"):
         return _ANYONES
     if torch.is_grad_enabled():
         for value in (*args, *kwargs.values()):

@@ -10,8 +10,6 @@ import torch
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Operation
 
-ATTENTION = "scaled_dot_product_attention"
-
 _NAMESPACES = (torch, torch.Tensor, torch.nn.functional)
 _BLOCKS = ("patch", "record")
 # Torch also takes NumPy's names for arguments.

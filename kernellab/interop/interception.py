@@ -17,8 +17,9 @@ from torch.overrides import TorchFunctionMode
 
 from kernellab.interop.checkpoints import RECOMPUTED, called_through, checkpointers
 from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, attention_options, run_body
-from kernellab.interop.forms import ATTENTION, Form, choose_operations, find_forms, with_our_names
+from kernellab.interop.forms import Form, choose_operations, find_forms, with_our_names
 from kernellab.interop.layouts import as_torch_lays_it_out
+from kernellab.ops.attention.problem import SDPA
 from kernellab.runtime.report import Report
 from kernellab.runtime.survey import PLAIN_TYPES
 from kernellab.runtime.torch_state import is_traced
@@ -158,7 +159,7 @@ class _Interceptor(TorchFunctionMode):
         if patches and not refusal:
             try:
                 result = form.operation.function(*args, **our_kwargs)
-                if form.name == ATTENTION:
+                if form.name == SDPA:
                     result = as_torch_lays_it_out(result, args, kwargs)
             except REFUSALS as error:
                 refusal = first_line(error)
@@ -184,8 +185,8 @@ class _Interceptor(TorchFunctionMode):
             for listener in self.listeners:
                 if is_inference:
                     listener._remarks[_UNFUSED] = None
-                if unreached and ATTENTION in listener._names:
-                    listener._after(ATTENTION, None, unreached)
+                if unreached and SDPA in listener._names:
+                    listener._after(SDPA, None, unreached)
         if subclassed:
             return func(*args, **kwargs)
         with self:
@@ -203,7 +204,7 @@ def _left_to_torch(name: str, types: Sequence[type]) -> str:
             return _overridden_by(kind)
     if is_traced():
         return "a tracer or a dispatch mode is watching, and expects torch's operators"
-    if name == ATTENTION and not (flash_sdp_enabled() and mem_efficient_sdp_enabled()):
+    if name == SDPA and not (flash_sdp_enabled() and mem_efficient_sdp_enabled()):
         return "the program chose among torch's attention kernels, as with sdpa_kernel()"
     return ""
 

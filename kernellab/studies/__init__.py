@@ -3,6 +3,6 @@
 They are written to be read. The tuned kernels are in `kernellab.ops`.
 """
 
-from kernellab.studies.tracing import Step, Trace, trace
+from kernellab.studies.tracing import trace
 
-__all__ = ["Step", "Trace", "trace"]
+__all__ = ["trace"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernellab.ops import OPERATIONS
+from kernellab.ops.attention.problem import SDPA
 from kernellab.ops.operation import Operation
 from kernellab.workloads import fields, sheet_cells
 from kernellab.workloads.sequences import Longest, Offsets, Sequences
@@ -36,8 +37,7 @@ COLUMNS = (
     *_OPTIONS,
 )
 
-_ATTENTION = "scaled_dot_product_attention"
-_NICKNAMES = {"sdpa": _ATTENTION, "attention": _ATTENTION}
+_NICKNAMES = {"sdpa": SDPA, "attention": SDPA}
 _LAYOUTS = ("contiguous", "transposed", "sliced", "channels_last")
 _TOKENS = "tokens"
 

@@ -1,4 +1,3 @@
-import argparse
 from dataclasses import replace
 from time import sleep
 
@@ -6,7 +5,7 @@ import pytest
 import torch
 
 from kernellab.bench import Results
-from kernellab.cli import bench, main
+from kernellab.cli import main
 from kernellab.workloads import save
 from tests.bench.operations import (
     JOIN,
@@ -24,10 +23,8 @@ def command(tmp_path, monkeypatch):
     monkeypatch.setattr("kernellab.bench.runner.copy_bandwidth", lambda device: 10.0)
     install(monkeypatch)
     save([JOIN], "w.json")
-    parser = argparse.ArgumentParser()
-    bench.add_arguments(parser)
     usual = ["--device", "cpu", "--workloads", "w.json", "--seconds", "0.01", "--out", "r.json"]
-    return lambda *words: bench.run(parser.parse_args([*usual, *words]))
+    return lambda *words: main(["bench", *usual, *words])
 
 
 def test_it_prints_the_table_and_saves_the_results(command, capsys):

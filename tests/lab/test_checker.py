@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from kernellab import lab
-from kernellab.lab.checker.catalogue import by_lesson
 from kernellab.lab.checker.checking import judge, time_on_device
 from kernellab.lab.checker.inputs import blank, numbered
 from kernellab.lab.exercises import lesson01, lesson02, lesson03
+from kernellab.lab.exercises.catalogue import by_lesson
 from kernellab.lab.tracer import stops
 from kernellab.lab.tracer.schedule import Turns
 from tests.lab.kernels import chained, copier

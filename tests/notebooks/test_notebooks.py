@@ -4,8 +4,8 @@ from pathlib import Path
 import nbformat
 
 from kernellab import lab, studies
-from kernellab.lab.checker.catalogue import by_lesson
 from kernellab.lab.execute import main
+from kernellab.lab.exercises.catalogue import by_lesson
 from kernellab.lab.sweeps.catalogue import SWEEPS
 from tests.notebooks.notebooks import (
     PATHS,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kernellab.lab.tracer.functions import referred_to, source_of, with_helpers
 from kernellab.lab.tracer.trace import Trace
-from kernellab.lab.views.functions import referred_to, source_of, with_helpers
 
 Case = Mapping[str, Any]
 """The arguments of one call, by name. They are passed by position, in this order."""

@@ -11,11 +11,11 @@ import torch
 
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.faults import Fault, access_faults, unwritten
+from kernellab.lab.tracer.functions import plain_function
 from kernellab.lab.tracer.running import Tracer
 from kernellab.lab.tracer.schedule import Schedule
 from kernellab.lab.tracer.stops import Stop, bounded_python
 from kernellab.lab.tracer.tensors import is_plain, isolated, named_tensors
-from kernellab.lab.views.functions import plain_function
 
 
 def try_python(exercise: Exercise, function: Callable[..., Any], case: Case) -> Fault | None:

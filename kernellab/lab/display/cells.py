@@ -8,8 +8,8 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from kernellab.bench.table import printable
 from kernellab.lab.display.style import WIDTH
+from kernellab.runtime.report import printable
 
 UNUSED = "#ffffff"
 _MOST_CELLS = 48

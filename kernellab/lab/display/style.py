@@ -1,6 +1,7 @@
 """How everything in the course is drawn: colours, numbers, and the picture that a cell shows."""
 
 import io
+import textwrap
 import warnings
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,15 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from PIL import Image
 
+from kernellab.runtime.report import printable
+
 WIDTH = 8.6
 """Of every figure, in inches."""
 MUTED = "#555555"
 
 _DOTS_PER_INCH = 160
 _SHOWN_DOTS_PER_INCH = 96
+_FOOTNOTE_LETTERS = 140
 _RC: dict[Any, Any] = {
     "font.size": 9.5,
     "axes.titlesize": 10.5,
@@ -71,6 +75,15 @@ def drawing(height: float) -> Iterator[Figure]:
     with matplotlib.style.context(["default", _RC]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Figure((WIDTH, height), _DOTS_PER_INCH, layout="constrained")
+
+
+def headline(page: Figure, text: str, **style: Any) -> None:
+    page.suptitle(text, x=0.01, ha="left", fontsize=11, fontweight="bold", **style)
+
+
+def footnote(page: Figure, *lines: str) -> None:
+    text = "\n".join(textwrap.fill(printable(line), _FOOTNOTE_LETTERS) for line in lines)
+    page.supxlabel(text, x=0.01, ha="left", fontsize=8, color=MUTED)
 
 
 class Picture:

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from kernellab.bench.table import printable
+from kernellab.runtime.report import printable
 
 
 def figure(value: float) -> str:

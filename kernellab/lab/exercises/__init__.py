@@ -1,1 +1,1 @@
-"""A module for each lesson, with its `EXERCISES`. The checker finds them by itself."""
+"""A module `lessonNN` for each lesson, with its `EXERCISES`. The catalogue finds them by itself."""

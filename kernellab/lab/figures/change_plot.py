@@ -2,14 +2,13 @@
 
 import io
 import math
-import textwrap
 from pathlib import Path
 
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kernellab.bench.changes import SAME, Change, Changes
-from kernellab.lab.display.style import MUTED, drawing, looks
+from kernellab.lab.display.style import drawing, footnote, looks
 from kernellab.lab.display.text import figure
 from kernellab.runtime.report import printable
 from kernellab.workloads.documents import FilePath, write_atomically
@@ -56,8 +55,7 @@ def save_change_plot(changes: Changes, path: FilePath) -> None:
         )
         foot = [f"Warning: {warning}" for warning in changes.warnings]
         foot.append(f"Filled marks changed beyond the noise. Bars pair opposite quartiles.{cut}")
-        text = "\n".join(textwrap.fill(printable(line), 140) for line in foot)
-        page.supxlabel(text, x=0.01, ha="left", fontsize=8, color=MUTED)
+        footnote(page, *foot)
         drawn = io.BytesIO()
         page.savefig(drawn, format=Path(path).suffix[1:].lower())
     write_atomically(path, drawn.getvalue())

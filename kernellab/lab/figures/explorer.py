@@ -4,8 +4,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kernellab.lab.display.style import Picture
 from kernellab.lab.display.text import html
+from kernellab.lab.display.widget import PictureWidget
 from kernellab.lab.figures import plots
 from kernellab.lab.figures.readings import QUANTITIES
 from kernellab.lab.figures.slices import LiveSlices, RecordedSlices
@@ -13,14 +13,11 @@ from kernellab.lab.sweeps import sources
 from kernellab.lab.sweeps.sweep import Grid, Sweep
 
 
-class Explorer:
-    """Shows as a widget where there is a kernel behind it, and as its first plot on a code host."""
-
+class Explorer(PictureWidget):
     def __init__(self, sweep: Sweep, grid: Grid, x: str) -> None:
         self._grid = grid
         self._slices = LiveSlices(sweep, grid) if sources.is_live(sweep) else RecordedSlices(sweep)
         self._adjusting = False
-        self.picture: Picture | None = None
 
         quantities = [name for name in QUANTITIES if sweep.device == "cuda" or name != "device time"]
         self.y = _dropdown("plot", quantities, "time")
@@ -31,13 +28,12 @@ class Explorer:
         self._progress = widgets.IntProgress(
             layout={"width": "auto", "height": "10px", "visibility": "hidden"}
         )
-        self._image = widgets.Image(format="png", layout={"max_width": "100%", "object_fit": "contain"})
         first_line = [self.y, self.x, *self.typed.values()]
         lines = [
             widgets.HBox(line, layout={"flex_flow": "row wrap"})
             for line in (first_line, list(self.controls.values()))
         ]
-        self._box = widgets.VBox([*lines, self._progress, self.status, self._image])
+        super().__init__(*lines, self._progress, self.status)
 
         self._redraw()
         for control in (self.y, self.x, *self.controls.values()):
@@ -78,19 +74,17 @@ class Explorer:
         title = f"{y} against {x}: " + ", ".join(f"{name} {value}" for name, value in held.items())
         try:
             timings = self._slices.along(x, held, self._show_progress)
-            self.picture = plots.against(
+            picture = plots.against(
                 timings.results.rows, x, y, title, timings.origin, joined=x in self._grid.ordered
             )
         except ValueError as error:
-            # The old plot would pass for the new settings' answer.
-            self._image.layout.display = "none"
+            self._hide()
             self._say(error)
         except KeyboardInterrupt:
-            self._image.layout.display = "none"
+            self._hide()
             self._say("interrupted; move a control to go on")
         else:
-            self._image.value, self._image.width = self.picture.png, self.picture.width
-            self._image.layout.display = None
+            self._show(picture)
             self.status.value = ""
         finally:
             self._progress.layout.visibility = "hidden"
@@ -113,18 +107,9 @@ class Explorer:
     def _say(self, problem: object) -> None:
         self.status.value = f"<b>Not timed:</b> {html(problem)}."
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        data, metadata = self.picture._repr_mimebundle_() if self.picture else ({}, {})
-        return self._box._repr_mimebundle_(**options) | data, metadata
-
 
 def _dropdown(description: str, options: list[Any], value: Any) -> Any:
-    return widgets.Dropdown(
-        description=description,
-        options=options,
-        value=value,
-        **_snug(),
-    )
+    return widgets.Dropdown(description=description, options=options, value=value, **_snug())
 
 
 def _text_box(setting: str, example: Any) -> Any:

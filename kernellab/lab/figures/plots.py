@@ -14,8 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kernellab.bench import Row
-from kernellab.bench.table import printable
-from kernellab.lab.display.style import MUTED, Look, Picture, drawing, looks
+from kernellab.lab.display.style import MUTED, Look, Picture, drawing, footnote, headline, looks
 from kernellab.lab.display.text import byte_size, figure
 from kernellab.lab.figures.readings import (
     QUANTITIES,
@@ -26,6 +25,7 @@ from kernellab.lab.figures.readings import (
     notes,
     published_gain,
 )
+from kernellab.runtime.report import printable
 
 _NO_READING = Reading(math.nan, math.nan, math.nan)
 _DEEPEST_FLOOR = 8
@@ -247,10 +247,9 @@ def _finish(
     page: Figure, axes: Axes, keys: list[Line2D], title: str, origin: str, rows: Sequence[Row]
 ) -> Picture:
     title = printable(title[:1].upper() + title[1:])
-    page.suptitle(textwrap.fill(title, 100), x=0.01, ha="left", fontsize=11, fontweight="bold")
+    headline(page, textwrap.fill(title, 100))
     labels = [str(key.get_label()) for key in keys]
     axes.legend(keys, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.1)
     lines = [*notes(rows)[:3], f"{origin} Bars span the middle half of rounds."]
-    foot = "\n".join(textwrap.fill(printable(line), 140) for line in lines)
-    page.supxlabel(foot, x=0.01, ha="left", fontsize=8, color=MUTED)
+    footnote(page, *lines)
     return Picture(page, f"{title}: {', '.join(labels)}. {origin}")

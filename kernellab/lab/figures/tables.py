@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from kernellab.bench import Row
+from kernellab.bench.table import spread
 from kernellab.lab.display.style import looks
 from kernellab.lab.display.text import figure, html, html_block
 from kernellab.lab.figures.readings import contenders_of, gain, notes, published_gain
@@ -42,9 +43,7 @@ def _time_column(name: str) -> Column:
         found = row.contenders.get(name)
         if found is None or found.timing is None:
             return found.status if found else _NOTHING
-        timing = found.timing
-        spread = f"{(timing.high_us - timing.low_us) / 2 / timing.us:.0%}" if timing.rounds > 1 else "?"
-        shown = f"{figure(timing.us)} <small>±{spread}</small>"
+        shown = f"{figure(found.timing.us)} <small>{spread(found.timing)}</small>"
         return shown if found.status == "ok" else f"<b>wrong</b> <s>{shown}</s>"
 
     return name, read

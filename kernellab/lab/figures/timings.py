@@ -57,12 +57,7 @@ class Timings:
 
     @property
     def origin(self) -> str:
-        machine = self.results.machine
-        compiler = "triton" if machine.device == "cuda" else "numba"
-        versions = ", ".join(f"{name} {machine.versions.get(name, '?')}" for name in ("torch", compiler))
-        threads = f", threads: {machine.threads}" if machine.device == "cpu" else ""
-        how = "Recorded" if self.recorded else "Timed live"
-        return f"{how} on {machine.name}{threads}; {versions}; copy {machine.bandwidth_gbs:,.0f} GB/s."
+        return sources.origin(self.results.machine, self.recorded)
 
     def __repr__(self) -> str:
         return f"{self.origin}\n{self.results!r}"

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from kernellab.lab.sweeps.settings import LAYOUTS, laid_out, parse_shape
+from kernellab.lab.sweeps.settings import LAYOUTS, laid_out, parse_shape, suite_rows
 from kernellab.lab.sweeps.sweep import Functions, Grid, Sweep, UnfitError
 from kernellab.workloads import TensorSpec, Workload, load
 from kernellab.workloads.drawing import draw
@@ -16,7 +16,7 @@ from kernellab.workloads.workload import tensor_specs
 _MOST_RECORDED_ELEMENTS = 2**29
 
 
-def cat_case(shape: str, dim: int, dtype: str, inputs: int, layout: str, **labels: Any) -> Workload:
+def _cat_case(shape: str, dim: int, dtype: str, inputs: int, layout: str, **labels: Any) -> Workload:
     """`inputs` tensors of one shape, which is written as people do: `64×32`, `64x32` or `(64, 32)`."""
     sizes = parse_shape(shape)
     if dim >= len(sizes):
@@ -49,34 +49,30 @@ def _published_rows_sliced() -> list[Workload]:
     ]
 
 
-def _still_slow(device: str) -> list[Workload]:
-    return [row for row in _standard("") if row.group == "cat" and device in row.devices]
-
-
 def _many_inputs() -> list[Workload]:
-    return [cat_case("64×64", 1, "float32", 2**power, "sliced") for power in range(1, 11)]
+    return [_cat_case("64×64", 1, "float32", 2**power, "sliced") for power in range(1, 11)]
 
 
 def _ranks() -> list[Workload]:
     shapes = ("64×64", "16×16×16", "8×8×8×8", "4×4×4×8×8", "4×4×4×4×4×4")
-    return [cat_case(shape, 1, "float32", 64, "sliced", dims=shape.count("×") + 1) for shape in shapes]
+    return [_cat_case(shape, 1, "float32", 64, "sliced", dims=shape.count("×") + 1) for shape in shapes]
 
 
 def _sizes(powers: Sequence[int]) -> list[Workload]:
-    return [cat_case(str(2**power), 0, "float32", 2, "contiguous") for power in powers]
+    return [_cat_case(str(2**power), 0, "float32", 2, "contiguous") for power in powers]
 
 
 def _run_lengths() -> list[Workload]:
     widths = [4**power for power in range(7)]
     shapes = {width: f"{2**16 // width}×{width}" for width in widths}
-    return [cat_case(shapes[width], 1, "float32", 3, "contiguous", run=width) for width in widths]
+    return [_cat_case(shapes[width], 1, "float32", 3, "contiguous", run=width) for width in widths]
 
 
 _CPU_STUDY = partial(_study, "pr17032")
 _GPU_STUDY = partial(_study, "pr46859")
 
 _CPU_GRID = Grid(
-    cat_case,
+    _cat_case,
     choices={
         "shape": ("6×2×16", "6×2×128", "6×2×1024", "48×2×1024", "384×2×1024"),
         "dim": (0, 1, 2),
@@ -89,7 +85,7 @@ _CPU_GRID = Grid(
     typed=("shape",),
 )
 _GPU_GRID = Grid(
-    cat_case,
+    _cat_case,
     choices={
         "dtype": ("float32", "float16", "uint8"),
         "shape": ("16×16", "64×64", "256×256", "1024×1024", "4096×4096"),
@@ -105,7 +101,7 @@ _GPU_GRID = Grid(
 
 CPU_SWEEPS = (
     Sweep("cat-sizes-cpu", "cpu", partial(_sizes, range(4, 23, 2))),
-    Sweep("cat-still-slow-cpu", "cpu", partial(_still_slow, "cpu"), seconds=0.5),
+    Sweep("cat-still-slow-cpu", "cpu", partial(suite_rows, "cat", "cpu"), seconds=0.5),
     Sweep("pr17032-published", "cpu", partial(_standard, "pr17032"), _CPU_STUDY, seconds=1.0),
     Sweep("pr17032-runs", "cpu", _run_lengths, _CPU_STUDY),
     Sweep("pr17032-grid", "cpu", _CPU_GRID, _CPU_STUDY, seconds=0.1),
@@ -116,6 +112,6 @@ GPU_ROWS = (
     Sweep("pr46859-inputs", "cuda", _many_inputs, _GPU_STUDY, seconds=0.15),
     Sweep("pr46859-dims", "cuda", _ranks, _GPU_STUDY, seconds=0.1),
     Sweep("cat-sizes-gpu", "cuda", partial(_sizes, range(4, 27, 2)), seconds=0.1),
-    Sweep("cat-still-slow-gpu", "cuda", partial(_still_slow, "cuda"), seconds=0.1),
+    Sweep("cat-still-slow-gpu", "cuda", partial(suite_rows, "cat", "cuda"), seconds=0.1),
 )
 GPU_GRID = (Sweep("pr46859-grid", "cuda", _GPU_GRID, _GPU_STUDY, seconds=0.05),)

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from kernellab.lab.sweeps.settings import parse_shape
+from kernellab.lab.sweeps.settings import parse_shape, suite_rows
 from kernellab.lab.sweeps.sweep import Functions, Grid, Sweep, UnfitError
 from kernellab.studies import pr42036
-from kernellab.workloads import TensorSpec, Workload, load
+from kernellab.workloads import TensorSpec, Workload
 
 SHAPES = ("1×16777216", "16×1048576", "256×65536", "4096×4096", "65536×256", "1048576×16")
 """All of 2²⁴ elements, so that they have one floor."""
@@ -55,7 +55,7 @@ def _scan_case(shape: str, dim: int, dtype: str, scan: str) -> Workload:
 
 
 def _still_slow(device: str) -> list[Workload]:
-    return [row for row in load() if row.name in _STANDARD_ROWS and device in row.devices]
+    return [row for row in suite_rows("scan", device) if row.name in _STANDARD_ROWS]
 
 
 def _study() -> Functions:

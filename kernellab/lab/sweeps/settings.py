@@ -1,12 +1,16 @@
-"""The settings that the sweeps of several lessons share: a typed shape, and a named layout."""
+"""What the sweeps of several lessons share: the standard suite's rows, a typed shape and a named layout."""
 
 import re
 from dataclasses import replace
 
 from kernellab.lab.sweeps.sweep import UnfitError
-from kernellab.workloads import TensorSpec
+from kernellab.workloads import TensorSpec, Workload, load
 
 LAYOUTS = ("contiguous", "sliced", "transposed")
+
+
+def suite_rows(group: str, device: str) -> list[Workload]:
+    return [row for row in load() if row.group == group and device in row.devices]
 
 
 def parse_shape(text: str) -> tuple[int, ...]:

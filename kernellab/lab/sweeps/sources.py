@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from kernellab import bench
+from kernellab.bench.machine import describe_machine
 from kernellab.lab.checkup import OLDEST_CAPABILITY
 from kernellab.lab.sweeps.catalogue import RECORDINGS, SWEEPS
 from kernellab.lab.sweeps.sweep import Functions, Sweep
@@ -62,8 +63,21 @@ def load_recorded(sweep: Sweep) -> bench.Results:
     results = _load(str(RECORDED / file))
     rows = tuple(row for row in results.rows if row.workload.group == sweep.name)
     if not rows:
-        raise ValueError(f"{file} holds no rows of {sweep.name}; `python -m kernellab.lab.record` makes them")
+        raise ValueError(f"{file} lacks {sweep.name}; `python -m kernellab.lab.regenerate` makes them")
     return replace(results, rows=rows)
+
+
+def origin(machine: bench.Machine, recorded: bool) -> str:
+    """The line under a figure that says where it came from."""
+    compiler = "triton" if machine.device == "cuda" else "numba"
+    versions = ", ".join(f"{name} {machine.versions.get(name, '?')}" for name in ("torch", compiler))
+    threads = f", threads: {machine.threads}" if machine.device == "cpu" else ""
+    how = "Recorded" if recorded else "Timed live"
+    return f"{how} on {machine.name}{threads}; {versions}; copy {machine.bandwidth_gbs:,.0f} GB/s."
+
+
+def this_machine(device: torch.device) -> bench.Machine:
+    return describe_machine(device, bandwidth(device.type, torch.get_num_threads()), [])
 
 
 _load = functools.cache(bench.Results.load)

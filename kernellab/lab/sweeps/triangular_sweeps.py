@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kernellab.lab.sweeps.settings import LAYOUTS, laid_out, parse_shape
+from kernellab.lab.sweeps.settings import LAYOUTS, laid_out, parse_shape, suite_rows
 from kernellab.lab.sweeps.sweep import Functions, Grid, Sweep, UnfitError
 from kernellab.ops.triangular.walk import count_kept
 from kernellab.studies import pr21067
-from kernellab.workloads import TensorSpec, Workload, load
+from kernellab.workloads import TensorSpec, Workload
 from kernellab.workloads.drawing import draw
 
 _MOST_RECORDED_ELEMENTS = 2**28
@@ -56,10 +56,6 @@ def _diagonals() -> list[Workload]:
     return rows
 
 
-def _still_slow(device: str) -> list[Workload]:
-    return [row for row in load() if row.group == "triangular" and device in row.devices]
-
-
 def _worth_recording(workload: Workload) -> bool:
     (view,) = draw(workload).views
     return math.prod(view.shape) <= _MOST_RECORDED_ELEMENTS
@@ -87,11 +83,13 @@ _GRID = Grid(
     worth_recording=_worth_recording,
 )
 
-CPU_SWEEPS = (Sweep("triangular-still-slow-cpu", "cpu", partial(_still_slow, "cpu"), seconds=0.5),)
+CPU_SWEEPS = (
+    Sweep("triangular-still-slow-cpu", "cpu", partial(suite_rows, "triangular", "cpu"), seconds=0.5),
+)
 GPU_SWEEPS = (
     Sweep("pr21067-batch", "cuda", _batches, _study, seconds=0.1),
     Sweep("pr21067-bits", "cuda", _ranks, partial(_after_and, "after, 64-bit", bits=64), seconds=0.1),
     Sweep("pr21067-loads", "cuda", _diagonals, partial(_after_and, "skipping", skip_loads=True), seconds=0.1),
-    Sweep("triangular-still-slow-gpu", "cuda", partial(_still_slow, "cuda"), seconds=0.1),
+    Sweep("triangular-still-slow-gpu", "cuda", partial(suite_rows, "triangular", "cuda"), seconds=0.1),
     Sweep("pr21067-grid", "cuda", _GRID, _study, seconds=0.05),
 )

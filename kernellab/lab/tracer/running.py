@@ -12,20 +12,20 @@ import torch
 
 from kernellab.bench.poison import PoisonedAllocations
 from kernellab.lab.tracer import stops
+from kernellab.lab.tracer.functions import name_of, plain_function, referred_to
 from kernellab.lab.tracer.memory import Memory
 from kernellab.lab.tracer.pointers import Pointer
 from kernellab.lab.tracer.schedule import IN_ORDER, Schedule, StuckError, Turns
 from kernellab.lab.tracer.stops import Stop, bounded_loops, bounded_python, line_of
 from kernellab.lab.tracer.tensors import by_name, map_tensors, named_tensors
 from kernellab.lab.tracer.trace import Access, Program, Trace
-from kernellab.lab.views.functions import name_of, plain_function, referred_to
 from kernellab.runtime.backends import backend
 
 if TYPE_CHECKING:
     from kernellab.runtime.gpu.watching import Launch
 
-MOST_PROGRAMS = 1024
-MOST_LANES = 2**22
+_MOST_PROGRAMS = 1024
+_MOST_LANES = 2**22
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 _MACHINERY = ("triton.", "kernellab.runtime.gpu.", "kernellab.lab.tracer.")
 
@@ -101,8 +101,8 @@ class Tracer:
 
         _check_grid(launch)
         programs, first = self.trace.programs, len(self.trace.programs)
-        if max(first + math.prod(launch.grid), len(self.launches)) > MOST_PROGRAMS:
-            message = f"The call starts over {MOST_PROGRAMS:,} programs; its last grid is {launch.grid}."
+        if max(first + math.prod(launch.grid), len(self.launches)) > _MOST_PROGRAMS:
+            message = f"The call starts over {_MOST_PROGRAMS:,} programs; its last grid is {launch.grid}."
             raise Stop("too large", f"{message} Use a smaller input or larger blocks.")
         self._meet_arguments(launch)
         axes = max([1] + [axis + 1 for axis, length in enumerate(launch.grid) if length > 1])
@@ -148,8 +148,8 @@ class Tracer:
     def note(self, kind: str, line: str, addresses: Any, mask: Any, width: int) -> Any:
         """Record an access of flat lanes, and give those that stay inside a storage."""
         self._lanes += max(len(addresses), 32)
-        if self._lanes > MOST_LANES:
-            message = f"The call accesses memory with over {MOST_LANES:,} lanes."
+        if self._lanes > _MOST_LANES:
+            message = f"The call accesses memory with over {_MOST_LANES:,} lanes."
             raise Stop("too large", f"{message} Use a smaller input, or look for an endless loop.", line)
         allowed, parts = self.memory.split(addresses, mask, width)
         program = self._turns.current.program if self._turns else self._program

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
-from kernellab.lab.views.functions import plain_function
+from kernellab.lab.tracer.functions import plain_function
 
 _MOST_TURNS_IN_PYTHON = 200_000
 MOST_TURNS_IN_A_PROGRAM = 5_000

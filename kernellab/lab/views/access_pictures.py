@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
 
-from kernellab.bench.table import printable
 from kernellab.lab.display.style import MUTED, WIDTH, Picture, drawing, fill
 from kernellab.lab.display.text import byte_size, counted
 from kernellab.lab.tracer.trace import Trace, Traffic
 from kernellab.lab.views.access_maps import SHARED, UNTOUCHED, Mark, MemoryMap, maps_of
+from kernellab.runtime.report import printable
 
 _KEYS = {
     Mark.OUTSIDE: ("#ffffff", ""),

@@ -15,8 +15,7 @@ from typing import Any
 import torch
 
 from kernellab.lab.display.text import html, html_block
-from kernellab.lab.tracer.tensors import is_plain, named_tensors
-from kernellab.lab.views.functions import (
+from kernellab.lab.tracer.functions import (
     name_of,
     plain_function,
     referred_to,
@@ -24,6 +23,7 @@ from kernellab.lab.views.functions import (
     unwrapped,
     with_helpers,
 )
+from kernellab.lab.tracer.tensors import is_plain, named_tensors
 from kernellab.resources import DATA
 
 FOLDER = DATA / "recorded" / "views"

@@ -1,10 +1,8 @@
 """The profile of torch's jagged attention as a picture, and timings cut down to some of torch's ways."""
 
-import textwrap
 from dataclasses import replace
 
-from kernellab import bench
-from kernellab.lab.display.style import MUTED, Picture, drawing, looks
+from kernellab.lab.display.style import Picture, drawing, footnote, headline, looks
 from kernellab.lab.display.text import figure
 from kernellab.lab.figures.readings import contenders_of
 from kernellab.lab.figures.timings import Timings
@@ -28,18 +26,18 @@ def only(timings: Timings, *contenders: str) -> Timings:
 def profile_jagged() -> Picture:
     """The steps of torch's attention on a tiny jagged batch: profiled on this GPU, or from a recording."""
     live = sources.triton_device() == "cuda"
-    return draw_profile(
+    return _draw_profile(
         call_profile.measure_profile("cuda") if live else Profile.load(call_profile.RECORDING), not live
     )
 
 
-def draw_profile(profile: Profile, recorded: bool) -> Picture:
+def _draw_profile(profile: Profile, recorded: bool) -> Picture:
     whole, theirs = sum(step.us for step in profile.steps), profile.timings["torch"]
     shares = [100 * step.us / whole for step in profile.steps]
     title = f"Torch's call on 4 short jagged sequences: {figure(theirs.us)} µs"
     if theirs.device_us:
         title += f", of which the GPU works for {figure(theirs.device_us)} µs"
-    origin = Timings(bench.Results(profile.machine, "", ()), recorded).origin
+    origin = sources.origin(profile.machine, recorded)
     foot = (
         f"{origin} A call enters {profile.python_calls:,} Python functions, and the profiler stretches it to "
         f"{figure(whole)} µs, so Python's share looks larger than it is. "
@@ -53,7 +51,7 @@ def draw_profile(profile: Profile, recorded: bool) -> Picture:
         axes.set(xlabel="share of the host's time (%)", xlim=(0, 1.1 * max(shares)))
         axes.invert_yaxis()
         axes.tick_params(axis="y", length=0)
-        page.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
-        page.supxlabel(textwrap.fill(foot, 140), x=0.01, ha="left", fontsize=8, color=MUTED)
+        headline(page, title)
+        footnote(page, foot)
         steps = (f"{step.name} {share:.0f}%" for step, share in zip(profile.steps, shares, strict=True))
         return Picture(page, f"{title}. {', '.join(steps)}. {origin}")

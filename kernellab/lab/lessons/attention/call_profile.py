@@ -8,11 +8,8 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-import torch
-
 from kernellab import bench
 from kernellab.bench.devices import resolve_device
-from kernellab.bench.machine import describe_machine
 from kernellab.bench.timing import rounded, synchronize
 from kernellab.lab.sweeps import sources
 from kernellab.lab.sweeps.attention_sweeps import jagged_case
@@ -85,8 +82,7 @@ def measure_profile(device: str, seconds: float = 0.4) -> Profile:
     repeats = max(1, round(seconds * 1e6 / 2 / timings["torch"].us))
     python_calls, steps = _steps(calls["torch"], repeats)
     synchronize(chosen)
-    machine = describe_machine(chosen, sources.bandwidth(chosen.type, torch.get_num_threads()), [])
-    return Profile(machine, timings, python_calls, steps)
+    return Profile(sources.this_machine(chosen), timings, python_calls, steps)
 
 
 def _steps(call: Callable[[], object], repeats: int) -> tuple[int, tuple[Step, ...]]:

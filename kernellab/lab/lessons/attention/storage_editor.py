@@ -1,7 +1,6 @@
 """The widget in which a learner lays out a nested tensor's storage, and tries the checks on it."""
 
 from collections import Counter
-from typing import Any
 
 import ipywidgets as widgets
 from matplotlib.axes import Axes
@@ -9,6 +8,7 @@ from matplotlib.axes import Axes
 from kernellab.lab.display.cells import UNUSED, canvas, draw_caption, draw_cell, inches
 from kernellab.lab.display.style import MUTED, Picture, drawing, fill
 from kernellab.lab.display.text import html, html_block
+from kernellab.lab.display.widget import PictureWidget
 from kernellab.lab.lessons.attention.storage_verdicts import (
     DIM,
     MOST_PLACES,
@@ -34,9 +34,7 @@ _ALARM = "#B00020"
 _SHARED = "#bbbbbb"
 
 
-class StorageEditor:
-    """Shows as a widget where there is a kernel behind it, and as its first picture on a code host."""
-
+class StorageEditor(PictureWidget):
     def __init__(self, example: str) -> None:
         self.example = widgets.Dropdown(description="example", options=list(EXAMPLES), value=example)
         self.boxes = [
@@ -44,9 +42,8 @@ class StorageEditor:
             for name, text in zip(_FIELDS, EXAMPLES[example], strict=True)
         ]
         self.status = widgets.HTML()
-        self._image = widgets.Image(format="png", layout={"max_width": "100%", "object_fit": "contain"})
         line = widgets.HBox(self.boxes, layout={"flex_flow": "row wrap"})
-        self._box = widgets.VBox([self.example, line, self.status, self._image])
+        super().__init__(self.example, line, self.status)
         self._filling = False
         self._redraw()
         self.example.observe(lambda change: self._fill(change.new), "value")
@@ -70,17 +67,11 @@ class StorageEditor:
         try:
             storage = parse_storage(*(box.value for box in self.boxes))
         except ValueError as error:
-            # The old picture would pass for the new layout's.
-            self._image.layout.display = "none"
+            self._hide()
             self.status.value = html_block(f"<b>Not drawn:</b> {html(error)}.")
             return
-        self.picture = draw_storage(storage)
-        self._image.value, self._image.width = self.picture.png, self.picture.width
-        self._image.layout.display, self.status.value = None, ""
-
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        data, metadata = self.picture._repr_mimebundle_()
-        return self._box._repr_mimebundle_(**options) | data, metadata
+        self._show(_draw_storage(storage))
+        self.status.value = ""
 
 
 def edit_storage(example: str = "end to end") -> StorageEditor:
@@ -90,7 +81,7 @@ def edit_storage(example: str = "end to end") -> StorageEditor:
     return StorageEditor(example)
 
 
-def draw_storage(storage: Storage) -> Picture:
+def _draw_storage(storage: Storage) -> Picture:
     tokens, found = storage.tokens(), verdicts(storage)
     offset, stride = storage.offsets[0], storage.strides[0]
     viewed = storage.viewed(offset, stride)

@@ -12,7 +12,7 @@ from kernellab.studies import pr87241
 
 DIM = 2
 """The elements of a token, which lie side by side."""
-MOST_SEQUENCES, MOST_TOKENS, MOST_PLACES = 6, 24, 48
+_MOST_SEQUENCES, _MOST_TOKENS, MOST_PLACES = 6, 24, 48
 
 RIGHT, NEEDED, NEEDLESS, WRONG = "in place, and right", "a copy, as needed", "a needless copy", "WRONG OUTPUT"
 
@@ -61,8 +61,8 @@ def parse_storage(lengths: str, offsets: str, strides: str) -> Storage:
         found = found._replace(strides=found.strides * count)
     if not count == len(found.offsets) == len(found.strides):
         raise ValueError(f"{count} lengths need {count} offsets, and one stride or {count}")
-    if count > MOST_SEQUENCES or not 0 < sum(found.lengths) <= MOST_TOKENS:
-        raise ValueError(f"the picture holds up to {MOST_SEQUENCES} sequences, and 1 to {MOST_TOKENS} tokens")
+    if count > _MOST_SEQUENCES or not 0 < sum(found.lengths) <= _MOST_TOKENS:
+        raise ValueError(f"a picture holds up to {_MOST_SEQUENCES} sequences and 1 to {_MOST_TOKENS} tokens")
     if (end := max(found.places()) + DIM) > MOST_PLACES:
         raise ValueError(f"these tokens need {end:,} places, and the picture holds {MOST_PLACES}")
     return found

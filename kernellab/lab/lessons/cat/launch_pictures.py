@@ -8,7 +8,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
 import kernellab
-from kernellab.lab.display.style import Picture, drawing, fill
+from kernellab.lab.display.style import Picture, drawing, fill, headline
+from kernellab.lab.display.text import counted
 from kernellab.ops.cat import plan_gpu
 from kernellab.ops.cat.eager import read_layouts
 from kernellab.ops.cat.moves import moves_of
@@ -16,7 +17,7 @@ from kernellab.ops.cat.result import describe_result
 from kernellab.studies import trace
 from kernellab.studies.cat_call import Tensors, describe_job
 
-IDLE = -1
+_IDLE = -1
 _IDLE_COLOUR = "#ececec"
 _MOST_ROWS = 16
 _MOST_COLUMNS = 64
@@ -25,7 +26,7 @@ _MOST_COLUMNS = 64
 class LaunchGrid(NamedTuple):
     path: str
     owners: Any
-    """The grid, second axis first: for each program, the index of its input, or `IDLE`."""
+    """The grid, second axis first: for each program, the index of its input, or `_IDLE`."""
 
 
 def draw_launches(function: Callable[..., Any], tensors: Tensors, dim: int = 0) -> Picture:
@@ -33,7 +34,9 @@ def draw_launches(function: Callable[..., Any], tensors: Tensors, dim: int = 0) 
     describe_job(tensors, dim)
     if len(tensors) > _MOST_ROWS or sum(tensor.numel() for tensor in tensors) > 2**18:
         raise ValueError(f"draw_launches(): a picture holds {_MOST_ROWS} inputs and 262,144 elements in all")
-    grids = planned_grids(tensors, dim) if function is kernellab.cat else traced_grids(function, tensors, dim)
+    grids = (
+        _planned_grids(tensors, dim) if function is kernellab.cat else _traced_grids(function, tensors, dim)
+    )
     if not grids:
         raise ValueError("draw_launches(): expected kl.cat, pr46859.before or pr46859.after, and work to do")
     if (widest := max(grid.owners.shape[1] for grid in grids)) > _MOST_COLUMNS:
@@ -41,17 +44,17 @@ def draw_launches(function: Callable[..., Any], tensors: Tensors, dim: int = 0) 
     return _draw("kernellab" if function is kernellab.cat else function.__name__, grids)
 
 
-def traced_grids(function: Callable[..., Any], tensors: Tensors, dim: int) -> list[LaunchGrid]:
+def _traced_grids(function: Callable[..., Any], tensors: Tensors, dim: int) -> list[LaunchGrid]:
     grids = []
     for step in trace(function, tensors, dim).steps:
         if step.grid:
             starts = np.arange(step.grid[0]) * step.block
-            rows = [np.where(starts < tensors[index].numel(), index, IDLE) for index in step.inputs]
+            rows = [np.where(starts < tensors[index].numel(), index, _IDLE) for index in step.inputs]
             grids.append(LaunchGrid(step.path, np.array(rows)))
     return grids
 
 
-def planned_grids(tensors: Tensors, dim: int) -> list[LaunchGrid]:
+def _planned_grids(tensors: Tensors, dim: int) -> list[LaunchGrid]:
     layouts = read_layouts(tensors)
     result, dim = describe_result(layouts, dim)
     grids = []
@@ -65,8 +68,8 @@ def planned_grids(tensors: Tensors, dim: int) -> list[LaunchGrid]:
 
 def _draw(name: str, grids: Sequence[LaunchGrid]) -> Picture:
     programs = np.concatenate([grid.owners.ravel() for grid in grids])
-    idle = np.count_nonzero(programs == IDLE)
-    launches = f"{len(grids)} launch{'' if len(grids) == 1 else 'es'}"
+    idle = np.count_nonzero(programs == _IDLE)
+    launches = counted(len(grids), "launch", "launches")
     title = f"{name}: {launches}, {len(programs)} programs" + (f", {idle} of them idle" if idle else "")
     rows = sum(len(grid.owners) + 0.5 for grid in grids)
     columns = max(20, *(grid.owners.shape[1] for grid in grids))
@@ -78,14 +81,14 @@ def _draw(name: str, grids: Sequence[LaunchGrid]) -> Picture:
             edges = (np.arange(width + 1), top + np.arange(height + 1))
             axes.pcolormesh(*edges, colours, edgecolors="white", linewidth=1.2)
             for (row, column), owner in np.ndenumerate(grid.owners):
-                label = "" if owner == IDLE else str(owner)
+                label = "" if owner == _IDLE else str(owner)
                 axes.text(column + 0.5, top + row + 0.54, label, ha="center", va="center", fontsize=8)
             middles.append(top + height / 2)
             top += height + 0.5
         axes.set(xlim=(0, columns), ylim=(top - 0.4, -0.1), xticks=[])
         axes.set_yticks(middles, [f"launch {at + 1}: {grid.path}" for at, grid in enumerate(grids)])
         axes.tick_params(length=0)
-        page.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+        headline(page, title)
         keys = [Patch(color=fill(0), label="a program, with the number of its input")]
         keys += [Patch(color=_IDLE_COLOUR, label="a program with nothing to copy")] * bool(idle)
         page.legend(handles=keys, loc="outside lower left", ncols=2, fontsize=8.5)
@@ -93,4 +96,4 @@ def _draw(name: str, grids: Sequence[LaunchGrid]) -> Picture:
 
 
 def _colour(owner: int) -> str:
-    return _IDLE_COLOUR if owner == IDLE else fill(owner)
+    return _IDLE_COLOUR if owner == _IDLE else fill(owner)

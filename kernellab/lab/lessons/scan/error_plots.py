@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
-from kernellab.lab.display.style import MUTED, Look, Picture, drawing, looks
+from kernellab.lab.display.style import Look, Picture, drawing, footnote, headline, looks
 from kernellab.lab.lessons.scan.errors import DTYPES, ERRORS, Accuracy
 from kernellab.workloads import fields
 
@@ -46,9 +46,9 @@ class Errors:
             panels[0].legend(handles=keys, loc="lower left", bbox_to_anchor=(0, 1.07), ncols=4).set_in_layout(
                 False
             )
-            page.suptitle(f"{title}\n", x=0.01, ha="left", fontsize=11, fontweight="bold", linespacing=1.8)
+            headline(page, f"{title}\n", linespacing=1.8)
             foot = f"{self.origin} Against sums in float64; an error of 1 is as large as the sum itself."
-            page.supxlabel(foot, x=0.01, ha="left", fontsize=8, color=MUTED)
+            footnote(page, foot)
             return Picture(page, f"{title}: {', '.join(contenders)}. {self.origin}")
 
     def __repr__(self) -> str:

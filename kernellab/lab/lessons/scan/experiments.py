@@ -11,7 +11,6 @@ import torch
 
 from kernellab import bench
 from kernellab.bench.devices import resolve_device
-from kernellab.bench.machine import describe_machine
 from kernellab.lab.sweeps import sources
 from kernellab.workloads import fields
 from kernellab.workloads.documents import read_document, write_document
@@ -48,7 +47,7 @@ class Experiment(Generic[Row]):
 
     def measure(self) -> Findings[Row]:
         device = resolve_device("cuda")
-        machine = describe_machine(device, sources.bandwidth("cuda", torch.get_num_threads()), [])
+        machine = sources.this_machine(device)
         return Findings(machine, datetime.now(UTC).isoformat(timespec="seconds"), tuple(self.run(device)))
 
     def save(self, findings: Findings[Any], folder: Path) -> None:
@@ -69,6 +68,4 @@ class Experiment(Generic[Row]):
         """The rows, live if there is a GPU, and a line that says where they came from."""
         live = sources.triton_device() == "cuda"
         findings = self.measure() if live else self.load(FOLDER)
-        machine = findings.machine
-        versions = ", ".join(f"{name} {machine.versions.get(name, '?')}" for name in ("torch", "triton"))
-        return findings.rows, f"{'Measured live' if live else 'Recorded'} on {machine.name}; {versions}."
+        return findings.rows, sources.origin(findings.machine, not live)

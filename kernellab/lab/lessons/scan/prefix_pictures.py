@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 
 from kernellab.lab.display.slider import Slider
-from kernellab.lab.display.style import MUTED, Picture, drawing, fill
+from kernellab.lab.display.style import MUTED, Picture, drawing, fill, headline
 from kernellab.lab.display.text import counted
 from kernellab.lab.lessons.scan import prefixes
 from kernellab.lab.lessons.scan.prefixes import DIGITS, FAN, TOTALS, Event, Sum
@@ -53,7 +53,7 @@ def _draw(orders: Sequence[Sequence[Event]]) -> Picture:
         page.legend(handles=keys, loc="outside lower left", ncols=len(keys), fontsize=8.5)
         title = f"Step {len(orders[0])} of {_STEPS}"
         rounding = f"every sum is rounded to {DIGITS} digits, and the exact total is {sum(TOTALS)}"
-        page.suptitle(f"{title}: {rounding}", x=0.01, ha="left", fontsize=11, fontweight="bold")
+        headline(page, f"{title}: {rounding}")
         return Picture(page, f"{title}. {'. '.join(verdicts)}")
 
 

@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from kernellab.lab.display.slider import Slider
-from kernellab.lab.display.style import MUTED, Picture, drawing, fill, looks
+from kernellab.lab.display.style import Picture, drawing, fill, footnote, headline, looks
 from kernellab.lab.display.text import figure
 from kernellab.lab.lessons.scan.timelines import HOST_WORK, TIMELINES, Timeline
 
@@ -57,9 +57,9 @@ class Timelines:
             panels[0].legend(
                 handles=keys, loc="lower left", bbox_to_anchor=(0, 1.45), ncols=5, borderaxespad=0
             )
-            page.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+            headline(page, title)
             foot = f"{self.origin} The median run. Awaiting a launch counts as busy."
-            page.supxlabel(foot, x=0.01, ha="left", fontsize=8, color=MUTED)
+            footnote(page, foot)
             return Picture(page, f"{title}. {'; '.join(verdicts)}. {self.origin}")
 
 

@@ -14,7 +14,7 @@ from kernellab.lab.lessons.scan.experiments import Experiment
 from kernellab.studies import pr42036
 from kernellab.workloads import fields
 
-TASKS = ("prepare", "matmul", "scan")
+_TASKS = ("prepare", "matmul", "scan")
 """One turn of the loop. The first is the host's own, and queues nothing."""
 HOST_WORK = range(9)
 """How long the host prepares, in quarters of the time that the GPU needs for a turn with `after`."""
@@ -59,7 +59,7 @@ def _spans(field: str, value: object) -> tuple[Span, ...]:
     if not spans or any(len(span) != 3 for span in spans):
         fields.refuse(field, "one or more of [task, start, end]", value)
     return tuple(
-        (fields.choice(field, task, TASKS), fields.number(field, start, 0), fields.number(field, end, start))
+        (fields.choice(field, task, _TASKS), fields.number(field, start, 0), fields.number(field, end, start))
         for task, start, end in spans
     )
 
@@ -69,7 +69,7 @@ def _measure(device: torch.device) -> list[Timeline]:
     vector = torch.rand(ELEMENTS, device=device)
     matmul = partial(torch.mm, matrix, matrix)
     turn = bench.time_calls({"": lambda: (matmul(), pr42036.after(vector, 0))}, device, seconds=0.05)[""]
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(1 + len(TASKS) * _TURNS)]
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(1 + len(_TASKS) * _TURNS)]
     rows = []
     for host_work in HOST_WORK:
         prepare = partial(_keep_busy, host_work / 4 * turn.us / 1e6)
@@ -101,7 +101,7 @@ def _run(calls: Sequence[Callable[[], object]], events: Sequence[torch.cuda.Even
     on_host = [round((moment - clock[0]) * 1e6, 1) for moment in clock]
     on_device = [round(events[0].elapsed_time(event) * 1e3, 1) for event in events]
     host, device = (
-        [(task, *ends) for task, ends in zip(TASKS * _TURNS, pairwise(moments), strict=True)]
+        [(task, *ends) for task, ends in zip(_TASKS * _TURNS, pairwise(moments), strict=True)]
         for moments in (on_host, on_device)
     )
     return [host, [span for span in device if span[0] != "prepare"]]

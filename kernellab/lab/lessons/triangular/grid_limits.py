@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from kernellab.lab.display.slider import Slider
-from kernellab.lab.display.style import MUTED, Picture, drawing, looks
+from kernellab.lab.display.style import MUTED, Picture, drawing, headline, looks
 from kernellab.lab.sweeps.sources import triton_device
 from kernellab.studies import pr21067, trace
 
@@ -34,12 +34,12 @@ def slide_batch(*functions: Callable[..., Any]) -> Slider:
 
     def draw(batch: int) -> Picture:
         tensor = torch.ones(batch, _SIDE, _SIDE, device=device)
-        return _draw(batch, {function.__name__: attempt(function, tensor) for function in functions}, device)
+        return _draw(batch, {function.__name__: _attempt(function, tensor) for function in functions}, device)
 
     return Slider("batch", _BATCHES, 20_000, draw)
 
 
-def attempt(function: Callable[..., Any], tensor: torch.Tensor) -> Attempt:
+def _attempt(function: Callable[..., Any], tensor: torch.Tensor) -> Attempt:
     def error_of_call() -> str | None:
         try:
             function(tensor)
@@ -61,7 +61,7 @@ def _draw(batch: int, attempts: dict[str, Attempt], device: str) -> Picture:
             _draw_grid(axes, found.grid, looks([name])[name].colour)
             axes.set_title(f"{name}: grid {found.grid} {verdicts[name]}")
         panels[-1].set_xlabel("programs along the axis")
-        page.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+        headline(page, title)
         errors = [f"RuntimeError: {found.error}" for found in attempts.values() if found.error]
         how = "Launched on this GPU." if device == "cuda" else "No GPU here: grids are checked, and not run."
         foot = textwrap.fill(errors[0] if errors else how, 130)

@@ -14,7 +14,7 @@ from kernellab.lab.checker.verdict import Verdict
 
 @functools.cache
 def by_lesson() -> dict[str, tuple[Exercise, ...]]:
-    names = [module.name for module in pkgutil.iter_modules(exercises.__path__)]
+    names = [one.name for one in pkgutil.iter_modules(exercises.__path__) if one.name.startswith("lesson")]
     return {name: import_module(f"{exercises.__name__}.{name}").EXERCISES for name in names}
 
 
