@@ -99,5 +99,8 @@ def result_dtype(operation: str, source: torch.dtype, wanted: torch.dtype | None
     if result not in allowed or source not in _SOURCES:
         names = ", ".join(str(dtype).removeprefix("torch.") for dtype in allowed)
         came = f"an input of {source}" if source not in _SOURCES or wanted is None else f"dtype {result}"
-        raise NotImplementedError(f"{operation}(): not implemented for {came}; it computes in {names}")
+        rule = "input dtype should be either floating point or complex:" * (allowed is _INEXACT)
+        raise NotImplementedError(
+            f"{operation}(): not implemented for {came}; {rule or 'it computes in'} {names}"
+        )
     return result
