@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.runtime.processes import run
 
 ROOT = Path(__file__).parents[1]
+SHIPPED = ("notebooks/[0-9]*.ipynb", "data/*.json", "data/[a-z]*/**/*.json*")
 
 
 def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
@@ -17,10 +18,9 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
     (wheel,) = tmp_path.glob("*.whl")
     installed = tmp_path / "site" / "kernellab"
     shutil.unpack_archive(wheel, installed.parent, "zip")
-    for pattern in ("notebooks/*.ipynb", "data/**/*.json"):
-        shipped = {path.relative_to(installed) for path in installed.glob(pattern)}
-        assert shipped == {path.relative_to(ROOT) for path in ROOT.glob(pattern)} != set()
-    assert (installed / "py.typed").exists()
+    shipped = {path.relative_to(installed) for path in installed.rglob("*.*") if path.suffix != ".py"}
+    wanted = {path.relative_to(ROOT) for pattern in SHIPPED for path in ROOT.glob(pattern)}
+    assert shipped == {Path("py.typed"), *wanted}
 
     monkeypatch.chdir(tmp_path)
     code = """
