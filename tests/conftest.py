@@ -12,6 +12,10 @@ settings.register_profile(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the stress tests that take minutes")
+
+
 def pytest_collectstart():
     # Before every module, because importing torch's OpInfo loads a profile of its own.
     settings.load_profile("seeded")
@@ -20,6 +24,8 @@ def pytest_collectstart():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes long: run it with --slow")
     if item.get_closest_marker("triton") and not has_triton():
         pytest.skip("needs Triton, which exists for Linux only")
 

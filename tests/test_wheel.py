@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.runtime.processes import run
+from tests.runtime.processes import run_afresh
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = ("notebooks/[0-9]*.ipynb", "data/*.json", "data/[a-z]*/**/*.json*")
@@ -27,4 +27,7 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
         from kernellab import resources, workloads
         print(resources.NOTEBOOKS, len(workloads.load()) > 0, sep="\\n")
     """
-    assert run(code, PYTHONPATH=installed.parent).splitlines() == [str(installed / "notebooks"), "True"]
+    assert run_afresh(code, PYTHONPATH=installed.parent).splitlines() == [
+        str(installed / "notebooks"),
+        "True",
+    ]

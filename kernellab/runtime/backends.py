@@ -1,11 +1,15 @@
 """Which kernels serve a call: the tensor's device decides, unless `backend` says otherwise."""
 
+import functools
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import torch
+
+from kernellab.runtime.loading import load
 
 interpreting: ContextVar[bool] = ContextVar("kernellab.interpreting", default=False)
 
@@ -21,6 +25,12 @@ def require_triton(purpose: str) -> None:
             "it has no release for macOS or Windows, where the CPU kernels work without it.",
             name="triton",
         )
+
+
+@functools.cache
+def load_with_triton(module: str, purpose: str) -> Any:
+    require_triton(purpose)
+    return load(module)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A bounded home for plans."""
 
+import os
 import threading
 import weakref
 from collections.abc import Hashable
@@ -20,7 +21,7 @@ class PlanCache(Generic[Value]):
         self._held_tensors = 0
         self._most_entries = most_entries
         self._most_tensors = most_tensors
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.get = self._values.get
         _caches.add(self)
 
@@ -34,10 +35,7 @@ class PlanCache(Generic[Value]):
             self._held_tensors = 0
 
     def put(self, key: Hashable, value: Value, tensors: int) -> None:
-        # Skipping is harmless, and unlike waiting cannot hang a child forked while the lock was held.
-        if not self._lock.acquire(blocking=False):
-            return
-        try:
+        with self._lock:
             self._held_tensors += tensors - self._tensors.get(key, 0)
             self._tensors[key] = tensors
             self._values[key] = value
@@ -47,8 +45,6 @@ class PlanCache(Generic[Value]):
                 oldest = next(iter(self._tensors))
                 self._values.pop(oldest, None)
                 self._held_tensors -= self._tensors.pop(oldest)
-        finally:
-            self._lock.release()
 
 
 _caches: weakref.WeakSet[PlanCache[Any]] = weakref.WeakSet()
@@ -58,3 +54,13 @@ def forget_plans() -> None:
     """Make every layout new again, so that the cost of planning can be measured."""
     for cache in list(_caches):
         cache.clear()
+
+
+def _renew_locks() -> None:
+    """The thread that held one does not exist in a forked child."""
+    for cache in _caches:
+        cache._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

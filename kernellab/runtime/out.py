@@ -112,4 +112,11 @@ def resize(operation: str, out: torch.Tensor, target: Layout) -> None:
             f"{list(target.shape)}. Pass an out of the right shape, or an empty one.",
             stacklevel=5,
         )
-    out.resize_(target.shape).as_strided_(target.shape, target.strides)
+    shape, strides = out.shape, out.stride()
+    try:
+        out.resize_(target.shape)
+    except RuntimeError:
+        # Torch sets the new shape before it finds that the memory cannot grow. The next call would trust it.
+        out.as_strided_(shape, strides)
+        raise
+    out.as_strided_(target.shape, target.strides)

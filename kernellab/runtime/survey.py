@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernellab.runtime.layout import ALIGNMENT
+from kernellab.runtime.loading import undisturbed
 from kernellab.runtime.torch_state import has_override
 
 Survey = tuple[Hashable, Any, bool]
@@ -74,6 +75,7 @@ def overriders(operands: Sequence[Any]) -> list[Any]:
 
 @functools.cache
 def _compiled_survey() -> Callable[[tuple[Any, ...]], Survey | None]:
-    from kernellab.runtime.cpu.tensor_fields import make_survey
+    with undisturbed():
+        from kernellab.runtime.cpu.tensor_fields import make_survey
 
-    return make_survey() or survey_in_python
+        return make_survey() or survey_in_python

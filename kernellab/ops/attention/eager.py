@@ -15,9 +15,10 @@ from kernellab.ops.attention.plan_gpu import tf32_allowed
 from kernellab.ops.attention.problem import ABSENT, Options, Tensors, describe, tensor_name
 from kernellab.ops.attention.walk import MASK, Run
 from kernellab.runtime.arguments import check_strided
-from kernellab.runtime.backends import interpreting, require_triton
+from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
+from kernellab.runtime.loading import load
 from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
 from kernellab.runtime.survey import survey_in_python
 from kernellab.runtime.torch_state import allocator, current_device
@@ -76,11 +77,9 @@ def _bind(plan: Plan) -> Run:
     if plan.work is None:
         return lambda *arguments: None
     if isinstance(plan.work, Loop):
-        from kernellab.ops.attention import cpu
-
-        run = cpu.bind(plan.work, walk)
+        run = _cpu().bind(plan.work, walk)
     else:
-        run = _gpu_back_end().bind(plan.work, plan.problem.device)
+        run = _gpu().bind(plan.work, plan.problem.device)
     if len(walk.shifts) == 1:
         return run
 
@@ -92,14 +91,8 @@ def _bind(plan: Plan) -> Run:
     return run_each
 
 
-@functools.cache
-def _gpu_back_end() -> Any:
-    require_triton("attention on a GPU")
-    from kernellab.ops.attention import gpu
-
-    return gpu
-
-
+_cpu = functools.partial(load, "kernellab.ops.attention.cpu")
+_gpu = functools.partial(load_with_triton, "kernellab.ops.attention.gpu", "attention on a GPU")
 _passes: PlanCache[Pass] = PlanCache()
 
 

@@ -12,9 +12,10 @@ from kernellab.ops.cat.plan_gpu import INLINE
 from kernellab.ops.cat.plan_runs import RunsPlan, plan_runs
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import check_strided
-from kernellab.runtime.backends import interpreting, require_triton
+from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
+from kernellab.runtime.loading import load
 from kernellab.runtime.prepared import Prepared, Run
 from kernellab.runtime.survey import Survey, survey
 
@@ -28,28 +29,15 @@ _PLANNED_SINGLY = 4
 def bind(plan: AnyPlan) -> Run | None:
     if isinstance(plan, RunsPlan):
         if isinstance(plan.work, RunsLoop):
-            return _cpu_back_end().bind_runs(plan.work)
-        return _gpu_back_end().bind_runs(plan.work, plan.target.device)
+            return _cpu().bind_runs(plan.work)
+        return _gpu().bind_runs(plan.work, plan.target.device)
     if plan.loops:
-        return _cpu_back_end().bind(plan)
-    return _gpu_back_end().bind(plan) if plan.launches else None
+        return _cpu().bind(plan)
+    return _gpu().bind(plan) if plan.launches else None
 
 
-@functools.cache
-def _cpu_back_end() -> Any:
-    from kernellab.ops.cat import cpu
-
-    return cpu
-
-
-@functools.cache
-def _gpu_back_end() -> Any:
-    require_triton("cat() on a GPU")
-    from kernellab.ops.cat import gpu
-
-    return gpu
-
-
+_cpu = functools.partial(load, "kernellab.ops.cat.cpu")
+_gpu = functools.partial(load_with_triton, "kernellab.ops.cat.gpu", "cat() on a GPU")
 _prepared: PlanCache[Prepared[AnyPlan]] = PlanCache()
 _checked_outs: PlanCache[tuple[Prepared[AnyPlan], Layout, list[int]]] = PlanCache()
 

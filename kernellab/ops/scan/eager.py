@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from kernellab.ops.scan.plan import Plan, describe_result, plan_scan
 from kernellab.ops.scan.plan_cpu import Loop
 from kernellab.runtime.arguments import check_strided, wrap_dim
-from kernellab.runtime.backends import interpreting, require_triton
+from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
+from kernellab.runtime.loading import load
 from kernellab.runtime.prepared import Prepared, Run
 from kernellab.runtime.survey import misalignment
 
@@ -30,6 +30,8 @@ class PreparedScan(Prepared[Plan]):
         return self.into_new((address, 0, indices.data_ptr())), indices
 
 
+_cpu = functools.partial(load, "kernellab.ops.scan.cpu")
+_gpu = functools.partial(load_with_triton, "kernellab.ops.scan.gpu", "a scan on a GPU")
 _prepared: PlanCache[PreparedScan] = PlanCache()
 
 
@@ -37,18 +39,8 @@ def _bind(plan: Plan) -> Run | None:
     if plan.route is None:
         return None
     if isinstance(plan.route.work, Loop):
-        from kernellab.ops.scan import cpu
-
-        return cpu.bind(plan.route.work)
-    return _gpu_back_end().bind(plan.route.work, plan.target.device)
-
-
-@functools.cache
-def _gpu_back_end() -> Any:
-    require_triton("a scan on a GPU")
-    from kernellab.ops.scan import gpu
-
-    return gpu
+        return _cpu().bind(plan.route.work)
+    return _gpu().bind(plan.route.work, plan.target.device)
 
 
 def prepare(

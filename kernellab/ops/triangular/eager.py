@@ -1,7 +1,6 @@
 """Taking the triangle of a plain tensor now, with no autograd: find or make the plan, then run it."""
 
 import functools
-from typing import Any
 
 import torch
 
@@ -10,15 +9,18 @@ from kernellab.ops.triangular.plan import Plan, Route, describe_result, name_of,
 from kernellab.ops.triangular.plan_cpu import Loop
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import check_strided
-from kernellab.runtime.backends import interpreting, require_triton
+from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
+from kernellab.runtime.loading import load
 from kernellab.runtime.prepared import Prepared, Run
 from kernellab.runtime.survey import misalignment
 
 ITSELF = "itself"
 """In place of a target's layout: the input is the target."""
 
+_cpu = functools.partial(load, "kernellab.ops.triangular.cpu")
+_gpu = functools.partial(load_with_triton, "kernellab.ops.triangular.gpu", "triu() or tril() on a GPU")
 _prepared: PlanCache[Prepared[Plan]] = PlanCache()
 
 
@@ -39,18 +41,8 @@ def _bind(plan: Plan) -> Run | None:
 
 def _bind_route(route: Route, device: torch.device) -> Run:
     if isinstance(route.work, Loop):
-        from kernellab.ops.triangular import cpu
-
-        return cpu.bind(route.path.name, route.work)
-    return _gpu_back_end().bind(route.work, route.walk.skip, device)
-
-
-@functools.cache
-def _gpu_back_end() -> Any:
-    require_triton("triu() or tril() on a GPU")
-    from kernellab.ops.triangular import gpu
-
-    return gpu
+        return _cpu().bind(route.path.name, route.work)
+    return _gpu().bind(route.work, route.walk.skip, device)
 
 
 def prepare(

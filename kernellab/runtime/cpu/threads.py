@@ -7,8 +7,9 @@ either break forked workers or abort when two threads call at once.
 
 import functools
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import torch
 from kernellab.runtime import torch_state
 from kernellab.runtime.cpu.jit import c_function, python_function
 from kernellab.runtime.cpu.memory import call, pointer, stack_bytes
+from kernellab.runtime.loading import holding_ctrl_c
 
 Words = npt.NDArray[np.int64]
 
@@ -97,25 +99,26 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def _run_on_pool(run_range: Callable[[int, int], None], total: int, chunk: int, threads: int) -> None:
+    gates = [threading.Lock() for _ in range(threads)]
+
     def take_chunks(thread: int) -> None:
-        for start in range(thread * chunk, total, threads * chunk):
-            run_range(start, min(start + chunk, total))
+        if gates[thread].acquire(blocking=False):
+            try:
+                for start in range(thread * chunk, total, threads * chunk):
+                    run_range(start, min(start + chunk, total))
+            finally:
+                gates[thread].release()
 
-    started: list[Future[None]] = []
-    try:
-        started.extend(_pool().submit(take_chunks, thread) for thread in range(1, threads))
-        take_chunks(0)
-    finally:
-        _join(started)
-
-
-def _join(running: list[Future[None]]) -> None:
-    try:
-        wait(running)
-    except KeyboardInterrupt:
-        # The caller frees the tensors once we return, so even Ctrl-C has to wait for the helpers.
-        _join(running)
-        raise
+    # The caller may free the tensors next. However we leave, no helper may be at work, or start later.
+    with holding_ctrl_c():
+        try:
+            helpers = [_pool().submit(take_chunks, thread) for thread in range(1, threads)]
+            take_chunks(0)
+            for helper in helpers:
+                helper.result()
+        finally:
+            for gate in gates:
+                gate.acquire()
 
 
 if hasattr(os, "register_at_fork"):

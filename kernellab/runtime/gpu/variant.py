@@ -15,6 +15,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from kernellab.runtime.gpu.interpreter import triton_lock
+from kernellab.runtime.loading import undisturbed
+from kernellab.runtime.triton_cache import checked_cache
 
 Kind = str | tuple[str, ...]
 """`i32`, `i64`, `fp32`, a pointer such as `*fp32` (passed as an integer address), or a tuple of those."""
@@ -41,7 +43,9 @@ class Constants:
     def __init__(self, **values: Any) -> None:
         for name, value in values.items():
             setattr(self, name, tl.constexpr(value) if isinstance(value, int) else value)
-        text = repr([(name, getattr(value, "cache_key", value)) for name, value in values.items()])
+        # Interrupted, Triton would keep a placeholder as the key, and mix up functions of one name.
+        with undisturbed():
+            text = repr([(name, getattr(value, "cache_key", value)) for name, value in values.items()])
         # Triton finds compiled code by this attribute, and names a helper's copies by the repr.
         self.cache_key = hashlib.sha256(text.encode()).hexdigest()[:24]
 
@@ -57,7 +61,7 @@ def compile_for(variant: Variant, capability: int) -> Any:
             "`with kernellab.backend('triton')` interprets single calls on CPU tensors."
         )
     signature = {**variant.kinds, **dict.fromkeys(variant.constants, "constexpr")}
-    with triton_lock:
+    with triton_lock, checked_cache():
         return triton.compile(
             ASTSource(variant.kernel, signature, dict(variant.constants)),
             target=GPUTarget("cuda", capability, 32),

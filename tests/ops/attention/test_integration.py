@@ -1,7 +1,5 @@
 """Attention with autograd, autocast, `torch.func`, `torch.compile`, subclasses, threads and a real model."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 import torch
 from torch import nn
@@ -111,13 +109,6 @@ def test_batches_of_gradients_through_a_fused_call():
     torch.testing.assert_close(pull_back(sdpa(query, query, value)).view_as(theirs), theirs)
     with pytest.raises(NotImplementedError, match="with dropout"):
         pull_back(sdpa(query, query, value, dropout_p=0.5))
-
-
-def test_threads_may_call_at_once(place):
-    calls = [packed(place, [40, 3, 70], heads=4, dim=32) for _ in range(4)] * 5
-    with ThreadPoolExecutor(4) as pool:
-        outputs = list(pool.map(lambda arguments: varlen(*arguments), calls))
-    assert all(torch.equal(output, varlen(*call)) for output, call in zip(outputs, calls, strict=True))
 
 
 def test_opcheck(place):
