@@ -16,6 +16,7 @@ from kernellab.runtime.cpu.jit import helper
 from kernellab.runtime.cpu.memory import call, fence, move, pointer, stack_bytes, stream_line, transpose_block
 
 _LINE = 64
+_ALIGNED_RUN_BYTES = 256
 _TILE_BYTES = 256
 _TILE_ROWS = 64
 _BUFFER_BYTES = _TILE_BYTES * _TILE_ROWS
@@ -45,22 +46,32 @@ def walk(table: int, addresses: int, target: int, start: int, stop: int) -> None
         width, height = record[DIMS], record[DIMS + 1]
         source_step, source_pitch = record[DIMS + rank], record[DIMS + rank + 1]
         target_step, target_pitch = record[DIMS + 2 * rank], record[DIMS + 2 * rank + 1]
+        depth = record[DIMS + 2] if rank > 2 else 1
 
         while element < end:
             origin, destination = source, target + record[OFFSET]
-            rest, column, row, dim = element, 0, 0, 0
+            rest, column, row, plane, dim = element, 0, 0, 0, 0
             while rest:
                 rest, position = rest // record[DIMS + dim], rest % record[DIMS + dim]
                 origin += position * record[DIMS + rank + dim]
                 destination += position * record[DIMS + 2 * rank + dim]
                 column = position if dim == 0 else column
                 row = position if dim == 1 else row
+                plane = position if dim == 2 else plane
                 dim += 1
             columns = min(width - column, end - element)
             rows = min(height - row, (end - element) // width) if columns == width and height > 1 else 1
-            block = (origin, destination, columns, rows, source_step, target_step, source_pitch, target_pitch)
-            call(record[BODY], block)
-            element += columns * rows
+            # Whole blocks follow one another along the third dim, which takes no division.
+            while True:
+                steps = (source_step, target_step, source_pitch, target_pitch)
+                call(record[BODY], (origin, destination, columns, rows, *steps))
+                element, plane = element + columns * rows, plane + 1
+                if plane == depth or columns * rows < width * height or element + columns * rows > end:
+                    break
+                origin, destination = (
+                    origin + record[DIMS + rank + 2],
+                    destination + record[DIMS + 2 * rank + 2],
+                )
 
         start += taken
         index += 1
@@ -73,6 +84,10 @@ def copy_run(target: int, source: int, size: int) -> None:
     """A short run is two moves that overlap in the middle, which needs no loop over its odd bytes."""
     if size > 32:
         at = 0
+        if size > _ALIGNED_RUN_BYTES:
+            # A store that straddles two cache lines costs double.
+            move(target, source, 32)
+            at = -target & 31
         while at < size - 64:
             move(target + at, source + at, 64)
             at += 64
@@ -146,35 +161,40 @@ def make_transpose_tiles(itemsize: int, streaming: bool) -> Callable[..., None]:
         source_pitch: int,
         target_pitch: int,
     ) -> None:
+        if width < side or rows < side:
+            for row in range(rows):
+                for column in range(width):
+                    place = target + row * target_pitch + column * itemsize
+                    move(place, source + column * source_step + row * itemsize, itemsize)
+            return
         # Rows a power of two apart compete for the same few cache lines. Through a buffer, each side is
         # touched in whole lines, once.
-        buffer = stack_bytes(_BUFFER_BYTES)
-        top = 0
-        while top < rows:
+        buffer, is_buffered = stack_bytes(_BUFFER_BYTES), streaming or target_pitch > _TILE_BYTES
+        # A last tile or square that would be too small overlaps the one before it.
+        for tile_top in range(0, rows, _TILE_ROWS):
+            top = min(tile_top, rows - side)
             down = min(_TILE_ROWS, rows - top)
-            left = 0
-            while left < width:
+            for tile_left in range(0, width, tile_width):
+                left = min(tile_left, width - side)
                 across = min(tile_width, width - left)
                 origin = source + left * source_step + top * itemsize
-                blocked_across, blocked_down = across & -side, down & -side
-                for column in range(0, blocked_across, side):
-                    for row in range(0, blocked_down, side):
-                        place = buffer + row * _TILE_BYTES + column * itemsize
+                corner = target + top * target_pitch + left * itemsize
+                tile, pitch = (buffer, _TILE_BYTES) if is_buffered else (corner, target_pitch)
+                for square_left in range(0, across, side):
+                    column = min(square_left, across - side)
+                    for square_top in range(0, down, side):
+                        row = min(square_top, down - side)
                         at = origin + column * source_step + row * itemsize
-                        transpose_block(place, _TILE_BYTES, at, source_step, itemsize)
-                for row in range(down):
-                    line = target + (top + row) * target_pitch + left * itemsize
-                    filled = blocked_across if row < blocked_down else 0
-                    if streaming:
-                        _stream_run(line, buffer + row * _TILE_BYTES, filled * itemsize)
-                    elif filled:
-                        copy_run(line, buffer + row * _TILE_BYTES, filled * itemsize)
-                    for column in range(filled, across):
-                        move(
-                            line + column * itemsize, origin + column * source_step + row * itemsize, itemsize
+                        transpose_block(
+                            tile + row * pitch + column * itemsize, pitch, at, source_step, itemsize
                         )
-                left += across
-            top += down
+                for row in range(down if is_buffered else 0):
+                    if streaming:
+                        _stream_run(
+                            corner + row * target_pitch, buffer + row * _TILE_BYTES, across * itemsize
+                        )
+                    else:
+                        copy_run(corner + row * target_pitch, buffer + row * _TILE_BYTES, across * itemsize)
         if streaming:
             fence()
 

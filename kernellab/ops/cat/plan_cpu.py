@@ -28,6 +28,8 @@ _SHORT_SHARE_BYTES = 2 << 10
 _LONG_SHARE_BYTES = 64 << 10
 _LONG_RUN_BYTES = 4 << 10
 _TILE_ROWS = 64
+_VECTOR_BYTES = 16
+_SMALL_BLOCK = 32
 
 
 def _zippable(moves: Moves) -> bool:
@@ -49,9 +51,20 @@ _ALTERNATING = Guard[Moves](
     lambda moves: "it takes 2 to 4 contiguous inputs that each give every row one word of 1, 2, 4 or 8 bytes",
 )
 
+_SEVERAL = Guard[Moves](
+    "runs of several elements",
+    lambda moves: bool((moves.sizes[:, 0] > 1).any()),
+    lambda moves: "no two elements are neighbours on both sides",
+)
+_ROOM = Guard[Moves](
+    "room for a square",
+    lambda moves: moves.sizes[:, :2].min(axis=1) * moves.conversion.source.itemsize >= _VECTOR_BYTES,
+    lambda moves: f"a side of input {moves.inputs[0]}'s tiles would be shorter than a vector",
+)
+
 ZIP = Path("zip", (UNTRANSPOSED, PLAIN, _ALTERNATING))
-RUNS = Path("runs", (UNTRANSPOSED, PLAIN, CONTIGUOUS))
-TILES = Path("tiles", (TRANSPOSED, PLAIN, CONTIGUOUS))
+RUNS = Path("runs", (UNTRANSPOSED, PLAIN, CONTIGUOUS, _SEVERAL))
+TILES = Path("tiles", (TRANSPOSED, PLAIN, CONTIGUOUS, _ROOM))
 ELEMENTS = Path[Moves]("elements")
 PATHS = (ZIP, RUNS, TILES, ELEMENTS)
 
@@ -108,7 +121,7 @@ def _banded_loop(routes: tuple[Route, ...]) -> Loop:
     table = np.empty(HEADER + count * (DIMS + 3 * rank), np.int64)
     records = table[HEADER:].reshape(count, -1)
     at = 0
-    for moves in batches:
+    for path, moves in routes:
         rows = records[at : at + len(moves)]
         at += len(moves)
         whole = moves.sizes[:, 0] * (_TILE_ROWS if moves.transposed else 1)
@@ -117,7 +130,8 @@ def _banded_loop(routes: tuple[Route, ...]) -> Loop:
         rows[:, INPUT] = moves.inputs
         rows[:, SOURCE_SKIP] = moves.conversion.source_skip
         rows[:, OFFSET] = moves.offsets
-        rows[:, DIMS:] = moves.padded_dims(rank).reshape(len(moves), -1)
+        dims = moves.padded_dims(rank)
+        rows[:, DIMS:] = (_with_larger_blocks(dims) if path is ELEMENTS else dims).reshape(len(moves), -1)
     ends = np.add.accumulate(records[:, SHARE])
     records[:, FIRST] = ends - records[:, SHARE]
     table[:HEADER] = count, rank, ends[-1]
@@ -126,18 +140,39 @@ def _banded_loop(routes: tuple[Route, ...]) -> Loop:
     return Loop(routes, table, bands * int(ends[-1]), moved // _BYTES_PER_THREAD)
 
 
+def _with_larger_blocks(dims: Ints) -> Ints:
+    """A call of a body costs as much as a dozen elements, so a longer third dim replaces a short second."""
+    if dims.shape[2] > 2:
+        sizes = dims[:, 0]
+        small = (sizes[:, 0] * sizes[:, 1] < _SMALL_BLOCK) & (sizes[:, 2] > sizes[:, 1])
+        dims[small, :, 1:3] = dims[small, :, 2:0:-1]
+    return dims
+
+
 def _count_bands(batches: Sequence[Moves], count: int, written: int) -> int:
     """Bands keep the lines that inputs share in one core's cache, and threads out of each other's pages."""
     rows = sum(int((moves.elements // moves.sizes[:, 0]).sum()) for moves in batches)
-    bands = _bands_for(written, rows, count)
+    first = batches[0]
+    stretch = _stretch(
+        first.sizes[0].tolist(), first.target_strides[0].tolist(), first.conversion.target.itemsize
+    )
+    bands = _bands_for(written, rows, count, stretch)
     if any(moves.transposed for moves in batches):
         bands = min(bands, rows // (count * _TILE_ROWS))
     return max(bands, 1)
 
 
-def _bands_for(written: int, rows: int, count: int) -> int:
+def _stretch(sizes: list[int], target_strides: list[int], word: int) -> int:
+    """How many bytes of the result a copy fills without a gap, if it takes several runs to; otherwise 0."""
+    filled = word
+    for stride, size in sorted(zip(target_strides, sizes, strict=True)):
+        filled *= size if stride == filled else 1
+    return filled if filled > sizes[0] * word else 0
+
+
+def _bands_for(written: int, rows: int, count: int, stretch: int) -> int:
     # Long runs share few lines, and are read fastest in long stretches.
-    share = _LONG_SHARE_BYTES if written >= rows * _LONG_RUN_BYTES else _SHORT_SHARE_BYTES
+    share = _LONG_SHARE_BYTES if max(written // rows, stretch) >= _LONG_RUN_BYTES else _SHORT_SHARE_BYTES
     return min(written // max(_BAND_BYTES, count * share), rows // count) if count > 1 else 1
 
 
@@ -158,7 +193,9 @@ def plan_runs(copies: Sequence[Copy], word: int) -> RunsLoop | None:
     if _outgrows_cache(parts) or (width * word <= 8 and all(copy.sizes[0] == width for copy in copies)):
         return None
     rows = sum([total // copy.sizes[0] for copy, total in zip(copies, elements, strict=True)])
-    wanted = bands = max(1, _bands_for(written, rows, count))
+    wanted = bands = max(
+        1, _bands_for(written, rows, count, _stretch(copies[0].sizes, copies[0].target_strides, word))
+    )
     table, first = [count, len(copies[0].sizes), 0], 0
     shares = []
     for index, (_, offset, sizes, sources, targets) in enumerate(copies):

@@ -62,7 +62,7 @@ CASES = {
     "transposed doubles": (transposed(66, 34, 10, dtype=DOUBLE), "tiles", "vector tiles", "transpose_tiles"),
     "transposed, odd": (transposed(67, 35, 101), "tiles", "tiles", "transpose_tiles"),
     "transposed, many": (transposed(33, *range(8, 20)), "tiles", "tiles", "transpose_tiles"),
-    "three channels": (channels_first_from_last, "tiles", "tiles", "transpose_tiles"),
+    "three channels": (channels_first_from_last, "elements", "tiles", "transpose_tiles"),
     "stepped": (stepped, "elements", "elements", "copy_runs"),
     "stepped and transposed": (stepped_and_transposed, "elements", "tiles", "transpose_tiles"),
     "mixed dtypes": (mixed_dtypes, "elements", "vector runs", "copy_runs"),
