@@ -50,9 +50,10 @@ def walk(table: int, addresses: int, target: int, start: int, stop: int) -> None
 def _walk_range(table: int, source: int, target: int, start: int, stop: int) -> None:
     words = pointer(table, np.int64)
     width, height = words[DIMS + SIZE], words[DIMS + FIELDS + SIZE]
+    depth = words[DIMS + 2 * FIELDS + SIZE] if words[RANK] > 2 else 1
     while start < stop:
         origin, destination, margin = source, target + words[SKIP], words[MARGIN]
-        rest, column, row, dim = start, 0, 0, DIMS
+        rest, column, row, plane, dim = start, 0, 0, 0, DIMS
         while rest:
             rest, position = rest // words[dim + SIZE], rest % words[dim + SIZE]
             origin += position * words[dim + SOURCE]
@@ -60,11 +61,18 @@ def _walk_range(table: int, source: int, target: int, start: int, stop: int) -> 
             margin += position * words[dim + SLOPE]
             column = position if dim == DIMS else column
             row = position if dim == DIMS + FIELDS else row
+            plane = position if dim == DIMS + 2 * FIELDS else plane
             dim += FIELDS
         columns = min(width - column, stop - start)
         rows = min(height - row, (stop - start) // width) if columns == width else 1
-        call(words[BODY], (table, origin, destination, margin, columns, rows))
-        start += columns * rows
+        # Whole blocks follow one another along the third dim, which takes no division.
+        while True:
+            call(words[BODY], (table, origin, destination, margin, columns, rows))
+            start, plane = start + columns * rows, plane + 1
+            if plane == depth or columns * rows < width * height or start + columns * rows > stop:
+                break
+            source_step, target_step, slope = _steps(table, 2)
+            origin, destination, margin = origin + source_step, destination + target_step, margin + slope
 
 
 @helper

@@ -30,6 +30,7 @@ _LARGEST_PATTERN_BYTES = 8 << 10
 _LEAST_PATTERN_BYTES = 1 << 10
 _MOST_LISTED = 256
 _FEWEST_MATRICES = 16
+_SHORTEST_TILE_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,17 @@ _TINY = Guard[Walk](
     lambda walk: _matrix_size(walk) <= _MOST_LISTED,
     lambda walk: f"a matrix has {_matrix_size(walk):,} elements, more than {_MOST_LISTED}",
 )
-_SOURCE_IN_MATRIX = Guard[Walk](
-    "matrices stay together",
-    lambda walk: walk.source_fastest < walk.matrix_rank or _matrix_size(walk) <= 16,
-    lambda walk: "the input is fastest along the batch",
+_NO_BETTER_IN_TILES = Guard[Walk](
+    "no room for tiles across the batch",
+    lambda walk: (
+        walk.source_fastest < walk.matrix_rank
+        or min(dim.size for dim in walk.tiled_dims[:2]) < _SHORTEST_TILE_SIDE
+    ),
+    lambda walk: "the input is fastest along the batch, and rows are long enough for tiles",
 )
 
 PATTERN = Path("pattern", (COPYING, _MANY, _SHORT_ROWS, _BACK_TO_BACK))
-LISTED = Path("listed", (_MANY, _TINY, _SOURCE_IN_MATRIX))
+LISTED = Path("listed", (_MANY, _TINY, _NO_BETTER_IN_TILES))
 RUNS = Path("runs", (UNTRANSPOSED, CONTIGUOUS))
 TILES = Path("tiles", (TRANSPOSED, CONTIGUOUS))
 ELEMENTS = Path[Walk]("elements")

@@ -90,3 +90,11 @@ def test_explain_counts_only_what_is_kept_or_zeroed(backend, device):
     reasons = {refusal.path: refusal.reason for refusal in explanation.refused}
     assert "nothing needs transposing" in reasons["tiles"]
     assert kl.explain(kl.triu_, tensor, -64).path == "nothing"
+
+
+@pytest.mark.parametrize(("side", "path"), [(8, "listed"), (19, "tiles")])
+def test_on_the_cpu_an_input_that_is_fastest_along_a_short_batch_dim(side, path):
+    tensor = values(side, side, 301, 2).permute(3, 2, 0, 1)
+    assert kl.explain(kl.triu, tensor).path == path
+    check_copy(True, tensor)
+    check_copy(False, tensor, -2)
