@@ -1,8 +1,10 @@
 """Attention on the CPU, tile by tile: `softmax(query @ key.T * scale) @ value`, and its gradients.
 
 Scores are kept transposed, a vector for each key with a lane for each of 16 queries. So the softmax never
-sums across lanes, and only the queries have to be transposed. Each thread is started once, and then claims
-items from a shared counter; an item's result does not depend on who computes it.
+sums across lanes, and only the queries have to be transposed. A lone query's scores lie side by side instead.
+
+Each thread is started once, and then claims items from a shared counter; an item's result does not depend on
+who computes it.
 """
 
 import math
@@ -10,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from kernellab.ops.attention.cpu_products import multiply, multiply_by_dots
 from kernellab.ops.attention.cpu_tiles import (
     LINE,
     apply_mask,
@@ -17,7 +20,6 @@ from kernellab.ops.attention.cpu_tiles import (
     draw_kept,
     fill,
     matrix,
-    multiply,
     padded_bytes,
     read_panel,
     read_rows,
@@ -30,8 +32,11 @@ from kernellab.ops.attention.plan_cpu import (
     BOOST,
     CAUSAL,
     CHUNK,
+    CHUNK_QUERIES,
     DIM,
     DROP_BELOW,
+    FEW_QUERIES,
+    FLOAT32,
     GRAIN,
     GROUP,
     HEADS,
@@ -58,7 +63,16 @@ from kernellab.ops.attention.walk import (
     VALUE_GRADIENT,
 )
 from kernellab.runtime.cpu.jit import helper
-from kernellab.runtime.cpu.lanes import exp2, from_lane, larger, load, splat, store
+from kernellab.runtime.cpu.lanes import (
+    exp2,
+    from_lane,
+    larger,
+    largest_lane,
+    load,
+    splat,
+    store,
+    sum_of_lanes,
+)
 from kernellab.runtime.cpu.memory import pointer, reinterpret
 
 _LOG2_E = math.log2(math.e)
@@ -71,9 +85,9 @@ def forward(table_address: int, call_address: int, scratch: int, thread: int, _:
     """An item is a chunk of one head's queries. A sequence's last chunks go first, as they see most keys."""
     table, call = pointer(table_address, np.int64), pointer(call_address, np.int64)
     scratch += thread * table[SCRATCH_BYTES]
-    item = stop = passed = 0
+    chunk, item, stop, passed = table[CHUNK_QUERIES], 0, 0, 0
     for sequence in range(table[SEQUENCES]):
-        chunks = (span(table, call, QUERY, sequence)[1] + CHUNK - 1) // CHUNK
+        chunks = (span(table, call, QUERY, sequence)[1] + chunk - 1) // chunk
         while True:
             if item == stop:
                 item = claim(call_address + 8 * TICKETS, table[GRAIN])
@@ -81,7 +95,7 @@ def forward(table_address: int, call_address: int, scratch: int, thread: int, _:
             rank, head = divmod(item - passed, table[HEADS])
             if rank >= chunks:
                 break
-            _attend(table, call, scratch, sequence, head, (chunks - 1 - rank) * CHUNK)
+            _attend(table, call, scratch, sequence, head, (chunks - 1 - rank) * chunk)
             item += 1
         passed += chunks * table[HEADS]
 
@@ -112,26 +126,38 @@ def _visible_keys(table: Any, keys: int, queries: int) -> int:
 
 
 @routine
-def _read_block(table: Any, call: Any, tiles: Any, sequence: int, head: int, block: int, keys: int) -> None:
-    for side in range(KEY, VALUE + 1):
-        token = span(table, call, side, sequence)[0] + block
-        source = matrix(table, call, side, sequence, head // table[GROUP], token)
-        read_rows(tiles[side - KEY], source, keys, table[DIM + side - KEY], table[KIND])
+def _find_block(table: Any, call: Any, tile: int, block: Any, side: int, queries: int) -> Any:
+    """Keys or values as float32 rows of whole vectors: where they are, or else copied into `tile`."""
+    sequence, head, first, keys = block
+    token, dim = span(table, call, side, sequence)[0] + first, table[DIM + side - KEY]
+    source = matrix(table, call, side, sequence, head // table[GROUP], token)
+    # Rows with gaps compete for the same cache lines, which matters if several panels read them.
+    fits = table[KIND] == FLOAT32 and source[2] == 4 and dim % PANEL == 0
+    if fits and (source[1] == 4 * dim or queries <= PANEL):
+        return source[0], source[1]
+    read_rows(tile, source, keys, dim, table[KIND])
+    return tile, padded_bytes(dim)
 
 
 @routine
-def _score(table: Any, scores: int, tiles: Any, mask: Any, corner: Any, queries: int, keys: int) -> None:
-    """The scaled and masked scores of a block of keys and a panel, whose first query and key are `corner`."""
-    key_tile, panel = tiles
-    multiply((scores, LINE), (key_tile, padded_bytes(table[DIM]), 4), panel, keys, table[DIM], False)
-    scale = splat(_factor(table, SCALE))
-    for place in range(scores, scores + keys * LINE, LINE):
-        store(place, load(place) * scale)
+def _score(table: Any, scores: Any, tiles: Any, mask: Any, corner: Any, queries: int, keys: int) -> None:
+    """The scaled and masked scores of a block of keys and a panel, whose first query and key are `corner`.
+
+    `scores` is an address and the bytes between keys. Lanes without a score hold -inf, if queries are few.
+    """
+    (first, pitch), (key_rows, query_tile, panel), scale = scores, tiles, _factor(table, SCALE)
+    if queries <= FEW_QUERIES:
+        fill(first, keys * pitch, -np.inf)
+        multiply_by_dots(scores, key_rows, (query_tile, padded_bytes(table[DIM])), keys, queries, scale)
+    else:
+        multiply(scores, (key_rows[0], key_rows[1], 4), (panel, LINE), keys, table[DIM], False)
+        for place in range(first, first + keys * LINE, LINE):
+            store(place, load(place) * splat(scale))
     if table[MASK_KIND] != NO_MASK:
         apply_mask(table, scores, (mask[0] + corner[1] * mask[2], mask[1], mask[2]), queries, keys)
     if table[CAUSAL]:
-        for key in range(max(corner[0] - corner[1], 0), keys):
-            place = scores + key * LINE
+        for key in range(max(corner[0] - corner[1] + 1, 0), keys):
+            place = first + key * LINE
             store(place, from_lane(corner[1] + key - corner[0], load(place), splat(-np.inf)))
 
 
@@ -140,7 +166,7 @@ def _attend(table: Any, call: Any, scratch: int, sequence: int, head: int, first
     dim, value_dim, kind = table[DIM], table[VALUE_DIM], table[KIND]
     width, value_width = padded_bytes(dim), padded_bytes(value_dim)
     start, length = span(table, call, QUERY, sequence)
-    queries = min(CHUNK, length - first)
+    queries = min(table[CHUNK_QUERIES], length - first)
     keys = _visible_keys(table, span(table, call, KEY, sequence)[1], first + queries)
 
     scores, kept, peaks = scratch, scratch + _SCORES, scratch + 2 * _SCORES
@@ -152,22 +178,30 @@ def _attend(table: Any, call: Any, scratch: int, sequence: int, head: int, first
 
     for row in range(0, queries, PANEL):
         source = matrix(table, call, QUERY, sequence, head, start + first + row)
-        read_panel(panels + row * width, staging, source, min(PANEL, queries - row), dim, kind)
+        if queries - row <= FEW_QUERIES:
+            read_rows(staging, source, queries - row, dim, kind)
+        else:
+            read_panel(panels + row * width, staging, source, min(PANEL, queries - row), dim, kind)
         store(peaks + 4 * row, splat(_LOWEST))
         store(totals + 4 * row, splat(0))
     if keys == 0:
         fill(sums, queries * value_width, 0)
 
     for block in range(0, keys, BLOCK):
-        _read_block(table, call, (key_tile, value_tile), sequence, head, block, min(BLOCK, keys - block))
+        where = (sequence, head, block, min(BLOCK, keys - block))
+        key_rows = _find_block(table, call, key_tile, where, np.int64(KEY), queries)
+        value_rows = _find_block(table, call, value_tile, where, np.int64(VALUE), queries)
         for row in range(0, queries, PANEL):
             rows, corner = min(PANEL, queries - row), (first + row, block)
             seen = min(BLOCK, _visible_keys(table, keys, first + row + rows) - block)
             if seen <= 0:
                 continue
             mask = matrix(table, call, MASK, sequence, head, first + row)
-            _score(table, scores, (key_tile, panels + row * width), mask, corner, rows, seen)
-            _soften(scores, seen, peaks + 4 * row, totals + 4 * row, decays)
+            pitch = 4 if rows == 1 and not table[DROP_BELOW] else LINE
+            # `staging` still holds the last panel, which alone can have few queries.
+            tiles = (key_rows, staging, panels + row * width)
+            _score(table, (scores, pitch), tiles, mask, corner, rows, seen)
+            _soften((scores, pitch), seen, peaks + 4 * row, totals + 4 * row, decays)
             if table[DROP_BELOW]:
                 draw_kept(table, call, kept, sequence, head, corner, seen)
                 for offset in range(0, seen * LINE, LINE):
@@ -177,7 +211,7 @@ def _attend(table: Any, call: Any, scratch: int, sequence: int, head: int, first
                 decay = splat(pointer(decays, np.float32)[lane])
                 for place in range(target + lane * value_width, target + (lane + 1) * value_width, LINE):
                     store(place, load(place) * decay)
-            multiply((target, value_width), (scores, 4, LINE), value_tile, rows, seen, block > 0)
+            multiply((target, value_width), (scores, 4, pitch), value_rows, rows, seen, block > 0)
 
     output = matrix(table, call, OUTPUT, sequence, head, start + first)
     statistics = matrix(table, call, STATISTICS, sequence, head, start + first)
@@ -191,16 +225,18 @@ def _attend(table: Any, call: Any, scratch: int, sequence: int, head: int, first
 
 
 @helper
-def _soften(scores: int, keys: int, peaks: int, totals: int, decays: int) -> None:
+def _soften(scores: Any, keys: int, peaks: int, totals: int, decays: int) -> None:
     """One step of the online softmax: scores become weights, and `decays` says what earlier ones lose."""
+    first, pitch = scores
     peak = earlier = load(peaks)
-    for place in range(scores, scores + keys * LINE, LINE):
+    for place in range(first, first + keys * pitch, LINE):
         peak = larger(load(place), peak)
-    total = splat(0)
-    for place in range(scores, scores + keys * LINE, LINE):
+    peak, total = peak if pitch == LINE else splat(largest_lane(peak)), splat(0)
+    for place in range(first, first + keys * pitch, LINE):
         weights = exp2((load(place) - peak) * splat(_LOG2_E))
         store(place, weights)
         total = total + weights
+    total = total if pitch == LINE else splat(sum_of_lanes(total))
     decay = exp2((earlier - peak) * splat(_LOG2_E))
     store(peaks, peak)
     store(totals, load(totals) * decay + total)
@@ -274,16 +310,20 @@ def _differentiate_chunk(
 
     boost = splat(_factor(table, BOOST))
     for block in range(0, keys, BLOCK):
-        _read_block(table, call, (key_tile, value_tile), sequence, head, block, min(BLOCK, keys - block))
+        where = (sequence, head, block, min(BLOCK, keys - block))
+        key_rows = _find_block(table, call, key_tile, where, np.int64(KEY), queries)
+        value_rows = _find_block(table, call, value_tile, where, np.int64(VALUE), queries)
         for row in range(0, queries, PANEL):
             rows, corner = min(PANEL, queries - row), (first + row, block)
             seen = min(BLOCK, _visible_keys(table, keys, first + row + rows) - block)
             if seen <= 0:
                 continue
             mask = matrix(table, call, MASK, sequence, head, first + row)
-            _score(table, weights, (key_tile, query_panels + row * width), mask, corner, rows, seen)
-            panel = gradient_panels + row * value_width
-            multiply((slopes, LINE), (value_tile, value_width, 4), panel, seen, value_dim, False)
+            query_rows, gradient_rows = query_tile + row * width, gradient_tile + row * value_width
+            tiles = (key_rows, query_rows, query_panels + row * width)
+            _score(table, (weights, LINE), tiles, mask, corner, rows, seen)
+            panel = (gradient_panels + row * value_width, LINE)
+            multiply((slopes, LINE), (value_rows[0], value_rows[1], 4), panel, seen, value_dim, False)
             if table[DROP_BELOW]:
                 draw_kept(table, call, kept, sequence, head, corner, seen)
             peak, level, drift = load(peaks + 4 * row), load(levels + 4 * row), load(drifts + 4 * row)
@@ -293,16 +333,10 @@ def _differentiate_chunk(
                 store(weights + offset, weight * keep)
                 store(slopes + offset, weight * (load(slopes + offset) * keep * boost - drift))
             target = (sums[1] + block * value_width, value_width)
-            multiply(target, (weights, LINE, 4), gradient_tile + row * value_width, seen, rows, True)
-            multiply(
-                (sums[0] + block * width, width),
-                (slopes, LINE, 4),
-                query_tile + row * width,
-                seen,
-                rows,
-                True,
-            )
-            multiply((query_sums + row * width, width), (slopes, 4, LINE), key_tile, rows, seen, True)
+            multiply(target, (weights, LINE, 4), (gradient_rows, value_width), seen, rows, True)
+            target = (sums[0] + block * width, width)
+            multiply(target, (slopes, LINE, 4), (query_rows, width), seen, rows, True)
+            multiply((query_sums + row * width, width), (slopes, 4, LINE), key_rows, rows, seen, True)
 
     result, scale = matrix(table, call, QUERY_GRADIENT, sequence, head, start + first), _factor(table, SCALE)
     for row in range(queries):

@@ -1,4 +1,4 @@
-"""The pieces of the CPU kernels: finding sequences, copying tiles to and from float32, and products.
+"""The pieces of the CPU kernels: finding sequences, copying tiles to and from float32, and masks.
 
 An operand is seen as a matrix: the address of a sequence's first token in one head, and the bytes between
 tokens and between columns. A tile in scratch memory is float32, with rows padded to whole vectors.
@@ -31,7 +31,7 @@ from kernellab.ops.attention.plan_cpu import (
 from kernellab.ops.attention.walk import DROPOUT_BITS, MIXERS
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from kernellab.runtime.cpu.jit import helper
-from kernellab.runtime.cpu.lanes import load, multiply_rows, splat, store
+from kernellab.runtime.cpu.lanes import load, splat, store
 from kernellab.runtime.cpu.memory import pointer, transpose_block
 
 LINE = 4 * PANEL
@@ -93,9 +93,10 @@ def read_rows(tile: int, source: Any, rows: int, columns: int, kind: int) -> Non
         floats, halves = pointer(place, np.float32), pointer(origin, np.uint16)
         if columns % PANEL:
             store(place + width - LINE, splat(0))
-        if kind == FLOAT32 and source[2] == 4 and columns % PANEL == 0:
+        if kind == FLOAT32 and source[2] == 4 and columns >= PANEL:
             for offset in range(0, width, LINE):
-                store(place + offset, load(origin + offset))
+                at = min(offset, 4 * columns - LINE)
+                store(place + at, load(origin + at))
         elif kind == FLOAT16 and source[2] == 2:
             for column in range(columns):
                 floats[column] = from_float16(halves[column])
@@ -110,9 +111,10 @@ def read_rows(tile: int, source: Any, rows: int, columns: int, kind: int) -> Non
 @routine
 def write_row(address: int, stride: int, source: int, columns: int, kind: int, factor: Any) -> None:
     floats, halves = pointer(source, np.float32), pointer(address, np.uint16)
-    if kind == FLOAT32 and stride == 4 and columns % PANEL == 0:
+    if kind == FLOAT32 and stride == 4 and columns >= PANEL:
         for offset in range(0, 4 * columns, LINE):
-            store(address + offset, load(source + offset) * splat(factor))
+            at = min(offset, 4 * columns - LINE)
+            store(address + at, load(source + at) * splat(factor))
     elif kind == FLOAT16 and stride == 2:
         for column in range(columns):
             halves[column] = to_float16(floats[column] * factor)
@@ -146,42 +148,19 @@ def read_panel(panel: int, tile: int, source: Any, rows: int, columns: int, kind
 
 
 @routine
-def multiply(target: Any, left: Any, right: Any, rows: int, depth: int, adding: bool) -> None:
-    """`left @ right`, into or onto `target`. The rows of `target` and `right` are equally long."""
-    for offset in range(0, target[1], LINE):
-        across, row = (right + offset, target[1]), 0
-        while row < rows:
-            into = (target[0] + row * target[1] + offset, target[1])
-            factors = (left[0] + row * left[1], left[1], left[2])
-            # Six rows fill AVX2's registers. Fewer than four leave its multipliers waiting for their sums.
-            if rows - row >= 6 and rows - row != 8:
-                multiply_rows(6, into, factors, across, depth, adding)
-                row += 6
-            elif rows - row >= 4:
-                multiply_rows(4, into, factors, across, depth, adding)
-                row += 4
-            elif rows - row >= 2:
-                multiply_rows(2, into, factors, across, depth, adding)
-                row += 2
-            else:
-                multiply_rows(1, into, factors, across, depth, adding)
-                row += 1
-
-
-@routine
-def apply_mask(table: Any, scores: int, mask: Any, queries: int, keys: int) -> None:
-    """`scores` has a vector for each key, and `mask` starts at the tile's corner."""
-    lanes, kind = pointer(scores, np.float32), table[MASK_KIND]
+def apply_mask(table: Any, scores: Any, mask: Any, queries: int, keys: int) -> None:
+    """`scores` is an address and the bytes between keys, and `mask` starts at the tile's corner."""
+    lanes, pitch, kind = pointer(scores[0], np.float32), scores[1] >> 2, table[MASK_KIND]
     for query in range(queries):
         row = mask[0] + query * mask[1]
         if kind == BOOL:
             for key in range(keys):
-                score = lanes[key * PANEL + query]
+                score = lanes[key * pitch + query]
                 visible = pointer(row, np.uint8)[key * mask[2]]
-                lanes[key * PANEL + query] = score if visible else np.float32(-np.inf)
+                lanes[key * pitch + query] = score if visible else np.float32(-np.inf)
         else:
             for key in range(keys):
-                lanes[key * PANEL + query] += _element(row + key * mask[2], kind)
+                lanes[key * pitch + query] += _element(row + key * mask[2], kind)
 
 
 @helper

@@ -13,7 +13,9 @@ from kernellab.ops.attention.walk import MASK, ROW_TERMS, Walk
 PANEL = 16
 """Queries that are worked on together, one to a vector lane."""
 CHUNK = 16 * PANEL
-"""Queries that share one copy of each block of keys."""
+"""The most queries that share one copy of each block of keys."""
+FEW_QUERIES = 3
+"""Up to this many in a panel, each score is a dot product of its own."""
 BLOCK = 96
 """Keys that stay in the cache while a chunk's panels pass over them."""
 
@@ -22,7 +24,7 @@ _KINDS = {torch.float32: FLOAT32, torch.float16: FLOAT16, torch.bfloat16: BFLOAT
 
 # The table: these fields, then the tokens of query, key and value, the steps, and four strides an operand.
 SEQUENCES, HEADS, GROUP, DIM, VALUE_DIM, KIND, MASK_KIND, CAUSAL = range(8)
-DROP_BELOW, SCALE, BOOST, GRAIN, SCRATCH_BYTES, TOKENS = range(8, 14)
+DROP_BELOW, SCALE, BOOST, GRAIN, SCRATCH_BYTES, CHUNK_QUERIES, TOKENS = range(8, 15)
 STEPS = TOKENS + 3
 STRIDES = STEPS + 6
 
@@ -31,6 +33,7 @@ BOUNDS = ROW_TERMS + 1
 SEED, FIRST_STREAM, TICKETS = range(BOUNDS + 6, BOUNDS + 9)
 
 _PRODUCTS_PER_THREAD = 200_000
+_FEWEST_ITEMS = 16
 _PRODUCTS_PER_CLAIM = 1_000_000
 
 
@@ -47,10 +50,13 @@ def plan_loop(problem: Problem, options: Options, walk: Walk) -> Loop:
         for tokens in problem.tokens[:2]
     )
     products = walk.sequences * heads * max(queries, PANEL) * max(keys, PANEL) * columns
+    chunk = CHUNK
+    while chunk > 2 * PANEL and walk.sequences * heads * -(-queries // chunk) < _FEWEST_ITEMS:
+        chunk //= 2
     if walk.is_backward:
         items, rows = walk.sequences * problem.shared_heads, 3 * CHUNK + BLOCK + walk.longest_key
     else:
-        items, rows = walk.sequences * heads * max(-(-queries // CHUNK), 1), CHUNK + PANEL + BLOCK
+        items, rows = walk.sequences * heads * max(-(-queries // chunk), 1), CHUNK + PANEL + BLOCK
     # Threads claim several small items at once, but only where none of them can turn out to be large.
     largest = min(walk.longest_query, CHUNK) * walk.longest_key * columns
     grain = max(1, min(_PRODUCTS_PER_CLAIM // max(largest, 1), items // 256))
@@ -64,6 +70,6 @@ def plan_loop(problem: Problem, options: Options, walk: Walk) -> Loop:
         *(walk.sequences, heads, heads // problem.shared_heads, problem.dim, problem.value_dim),
         *(_KINDS[problem.dtype], _KINDS[mask.dtype] if mask else NO_MASK, options.is_causal, walk.drop_below),
         *struct.unpack("2q", struct.pack("2d", problem.scale, walk.boost)),
-        *(grain, scratch_bytes, *problem.tokens, *walk.steps, *byte_strides),
+        *(grain, scratch_bytes, chunk, *problem.tokens, *walk.steps, *byte_strides),
     )
     return Loop(np.array(fields, np.int64), max(1, products // _PRODUCTS_PER_THREAD))

@@ -1,6 +1,7 @@
 """Runs a loop with the compiled CPU kernels."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from kernellab.ops.scan import cpu_kernels
 from kernellab.ops.scan.cpu_sweep import Variant
 from kernellab.ops.scan.plan_cpu import BODY, STATE_BYTES, SUMMING, Loop
-from kernellab.runtime.cpu.jit import c_function
+from kernellab.runtime.cpu.jit import c_function, python_function
 from kernellab.runtime.cpu.threads import spread
 from kernellab.runtime.prepared import Run
 
@@ -37,6 +38,10 @@ def _bind_for(loop: Loop, threads: int) -> Run:
     table = loop.table(schedule)
     table[BODY] = _sweep(variant)
     kernel, items, array, int64 = _kernel(), schedule.bundles * schedule.pieces, np.array, np.dtype(np.int64)
+    if loop.is_small:
+        alone = functools.partial(_alone(), kernel, table.ctypes.data, items)
+        # The default keeps the table alive.
+        return lambda addresses, target, table=table: alone(*addresses, target)  # type: ignore[misc]
     parts = min(items, threads)
     if schedule.pieces == 1:
         return lambda addresses, target: spread(kernel, table, array(addresses, int64), target, items, parts)
@@ -55,6 +60,11 @@ def _bind_for(loop: Loop, threads: int) -> Run:
 @functools.cache
 def _kernel() -> int:
     return c_function(cpu_kernels.scan_bundles)
+
+
+@functools.cache
+def _alone() -> Callable[..., None]:
+    return python_function(cpu_kernels.scan_alone, "void(i8, i8, i8, i8, i8, i8, i8)", nogil=True)
 
 
 @functools.cache

@@ -7,14 +7,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kernellab.ops.scan.plan_cpu import ACROSS_LANES
 from kernellab.runtime.cpu import halves
-from kernellab.runtime.cpu.vectors import DOUBLE, FLOAT, INT32, INT64, Vector, prefetch, where
+from kernellab.runtime.cpu.vectors import DOUBLE, FLOAT, INT32, INT64, Vector, moved, prefetch, where
 
 _AHEAD = 1024
 _INT16 = ir.IntType(16)
 
 
-class Place(NamedTuple):
+class Run(NamedTuple):
     """Neighbouring elements, which run up from `offset` or down from it. Complex ones come singly."""
 
     offset: Any
@@ -24,6 +25,17 @@ class Place(NamedTuple):
     @property
     def order(self) -> range:
         return range(self.lanes)[:: self.direction]
+
+
+class Spaced(NamedTuple):
+    """Elements that are any `pitch` apart."""
+
+    offset: Any
+    lanes: int
+    pitch: Any
+
+
+Place = Run | Spaced
 
 
 def _stored_type(dtype: torch.dtype) -> Any:
@@ -37,35 +49,51 @@ class Access:
         self._context, self._builder, self._streams = context, builder, streams
         self._real, self._parts = dtype.to_real(), 1 + dtype.is_complex
         self._element = _stored_type(self._real)
-        self._base = builder.inttoptr(address, self._element.as_pointer())
+        self._base, self._itemsize = address, dtype.itemsize
 
-    def _pointer(self, place: Place, part: int) -> Any:
-        builder = self._builder
-        lowest = builder.add(builder.mul(place.offset, INT64(self._parts)), INT64(part - place.order[0]))
-        vector = ir.VectorType(self._element, place.lanes)
-        return builder.bitcast(builder.gep(self._base, [lowest]), vector.as_pointer())
+    def _address(self, offset: Any, part: int) -> Any:
+        first = self._builder.add(self._base, INT64(part * self._real.itemsize))
+        return moved(self._builder, first, offset, INT64(self._itemsize))
+
+    def _pointers(self, place: Spaced, part: int) -> list[Any]:
+        builder, first = self._builder, self._address(place.offset, part)
+        pointer = builder.inttoptr(first, self._element.as_pointer())
+        distances = (builder.mul(place.pitch, INT64(lane * self._parts)) for lane in range(place.lanes))
+        return [builder.gep(pointer, [distance]) for distance in distances]
+
+    def ask_for(self, offset: Any) -> None:
+        prefetch(self._builder, self._address(offset, 0))
 
     def load(self, place: Place, part: int) -> Vector:
         """Floats come as float32 or float64, and all else as int64."""
-        builder, pointer = self._builder, self._pointer(place, part)
-        if place.lanes > 1:
-            prefetch(builder, pointer, _AHEAD * place.direction)
-        return self._widened(Vector(builder, builder.load(pointer, align=1)).shuffled(place.order))
+        builder = self._builder
+        if isinstance(place, Spaced):
+            scalars = [builder.load(pointer, align=1) for pointer in self._pointers(place, part)]
+            return self._widened(Vector.gathered(builder, scalars))
+        address = self._address(place.offset, part - place.order[0])
+        if place.lanes >= ACROSS_LANES:
+            prefetch(builder, builder.add(address, INT64(_AHEAD * place.direction)))
+        return self._widened(
+            Vector.loaded(builder, address, self._element, place.lanes).shuffled(place.order)
+        )
 
     def store(self, place: Place, part: int, number: Vector) -> None:
-        builder, pointer = self._builder, self._pointer(place, part)
-        value = self._narrowed(number).shuffled(place.order).value
-        if place.lanes == 1:
-            builder.store(value, pointer, align=1)
+        builder, stored = self._builder, self._narrowed(number)
+        if isinstance(place, Spaced):
+            for lane, pointer in enumerate(self._pointers(place, part)):
+                builder.store(stored.lane(lane), pointer, align=1)
+            return
+        stored, address = stored.shuffled(place.order), self._address(place.offset, part - place.order[0])
+        if place.lanes < ACROSS_LANES:
+            stored.store(address)
             return
         size = min(place.lanes * self._real.itemsize, 32)
-        aligned = cgutils.is_null(builder, builder.and_(builder.ptrtoint(pointer, INT64), INT64(size - 1)))
+        aligned = cgutils.is_null(builder, builder.and_(address, INT64(size - 1)))
         with builder.if_else(builder.and_(aligned, self._streams)) as (streamed, cached):
             with streamed:
-                store = builder.store(value, pointer, align=size)
-                store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+                stored.stream(address, size)
             with cached:
-                builder.store(value, pointer, align=1)
+                stored.store(address)
 
     def rounded(self, number: Vector) -> Vector:
         """What storing and loading it here would give. Integers may keep bits that a store drops."""

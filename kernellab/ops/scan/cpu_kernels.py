@@ -8,7 +8,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from kernellab.ops.scan import plan_cpu as fields
-from kernellab.ops.scan.cpu_sweep import Job, Sweep, Variant
+from kernellab.ops.scan.cpu_across import Across
+from kernellab.ops.scan.cpu_along import Along
+from kernellab.ops.scan.cpu_sweep import Job, Variant
 from kernellab.ops.scan.plan_cpu import SLICES
 from kernellab.runtime.cpu.memory import call, fence, memcpy, pointer, stack_bytes
 from kernellab.runtime.cpu.vectors import INT64
@@ -27,7 +29,8 @@ def _sweep(typing: Any, job: Any, name: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         words = builder.inttoptr(arguments[0], INT64.as_pointer())
         job = Job(*(builder.load(builder.gep(words, [INT64(at)])) for at in range(len(Job._fields))))
-        Sweep(context, builder, _BY_NAME[name.literal_value], job).emit()
+        variant = _BY_NAME[name.literal_value]
+        (Across if variant.across else Along)(context, builder, variant, job).emit()
 
     return types.void(types.int64, name), generate
 
@@ -51,18 +54,17 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
     job, own_state = stack_bytes(_JOB_BYTES), stack_bytes(_LARGEST_STATE)
     for item in range(start, stop):
         bundle, part = (item, 0) if pieces == 1 else divmod(item, slices if summing else pieces)
-        outer, strip = (bundle, 0) if table[fields.STRIPS] == 1 else divmod(bundle, table[fields.STRIPS])
-        left = strip * table[fields.STRIP]
         first = part * table[fields.SLICE] * (1 if summing else SLICES)
         rows = table[fields.SLICE] * (1 if summing else SLICES)
         position = first if direction > 0 else length - 1 - first
-        source_at = position * table[fields.SOURCE_STEP] + left * table[fields.SOURCE_PITCH]
-        target_at = position * table[fields.TARGET_STEP] + left * table[fields.TARGET_PITCH]
-        for dim in range(table[fields.RANK]):
-            at = fields.DIMS + 3 * dim
-            outer, index = (0, outer) if dim == table[fields.RANK] - 1 else divmod(outer, table[at])
+        source_at, target_at = position * table[fields.SOURCE_STEP], position * table[fields.TARGET_STEP]
+        rest, left, at = bundle, 0, fields.DIMS
+        while rest:
+            rest, index = divmod(rest, table[at])
             source_at += index * table[at + 1]
             target_at += index * table[at + 2]
+            left += index * table[at + 3]
+            at += 4
         totals = given[3] + bundle * slices * size if pieces > 1 else 0
         arguments = (  # In the order of `Job`.
             given[0],
@@ -84,6 +86,8 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
             0 if summing else part * SLICES,
             table[fields.STRIP],
             table[fields.STREAMS],
+            table[fields.BLOCK],
+            table[fields.AHEAD],
         )
         for at, argument in enumerate(arguments):
             pointer(job, np.int64)[at] = argument
@@ -92,3 +96,13 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
             memcpy(totals + part * size, own_state, size)
     if table[fields.STREAMS]:
         fence()
+
+
+def scan_alone(
+    kernel: int, table: int, items: int, source: int, second: int, indices: int, target: int
+) -> None:
+    """All items on the calling thread. Integers are quicker to pass from Python than arrays are."""
+    addresses = stack_bytes(24)
+    given = pointer(addresses, np.int64)
+    given[0], given[1], given[2] = source, second, indices
+    call(kernel, (table, addresses, target, 0, items))

@@ -1,5 +1,7 @@
 """Which way the CPU's vectors lie in a scan, and how the work is cut for threads."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,18 +15,24 @@ from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.pages import outgrows_cache
 
 BODY, LENGTH, DIRECTION, SOURCE_STEP, TARGET_STEP, COLUMNS, SOURCE_PITCH, TARGET_PITCH = range(8)
-STRIP, STRIPS, PIECES, SLICE, STATE_BYTES, SUMMING, STREAMS, RANK, DIMS = range(8, 17)
-"""The table of a loop. Steps lead along a line, and pitches to the next column. The other dims follow it."""
+STRIP, PIECES, SLICE, STATE_BYTES, SUMMING, STREAMS, BLOCK, AHEAD, DIMS = range(8, 17)
+"""The table of a loop. Steps lead along a line, and pitches to the next column. The dims that number the
+bundles follow it, each as a size and what it adds to the source, the target and the first column."""
 
 SLICES = 4
 """In a piece. Totals are taken by slices, so that all threads help although the last piece needs none."""
 
 WIDEST_STRIP = 1024
 FIELD_BYTES = 8
-ACROSS_LANES, ALONG_LANES = 8, 16
-_NARROWEST_STRIP = 128
-_TURNED_STRIP = 64
+FEW_LANES, ACROSS_LANES, ALONG_LANES = 4, 8, 16
+_NARROW_STRIP = 128
 _STRIP_UNIT = 16
+_SMALL_SWEEP = 128
+"""Elements. A sweep costs as much to start as dozens of them."""
+_SHORT_LINE = 64
+_TURNED_BLOCK, _WIDE_BLOCK, _ROWS_AHEAD = 16, 4, 32
+_NEAR_BYTES = 512 << 10
+_LONG_RUN_BYTES = 4 << 10
 _ELEMENTS_A_THREAD = 1 << 14
 
 
@@ -59,36 +67,77 @@ class Loop:
     def _cost(self) -> int:
         return len(self.lines.rule.identity) ** 2
 
+    @property
+    def _gathers(self) -> bool:
+        return self.across and (self.columns.source, self.columns.target) != (1, 1)
+
+    @property
+    def _turns(self) -> bool:
+        """Whether each line of a strip is a stream of its own, in the source or the target."""
+        far = max(self.columns.source, self.columns.target) > ACROSS_LANES
+        return self.across and far and self.columns.size >= ACROSS_LANES and not self._has_compact_lines
+
+    @property
+    def _has_compact_lines(self) -> bool:
+        along = self.lines.along
+        return along.size * max(along.source, along.target) <= 2 * _SHORT_LINE
+
+    @property
+    def _block(self) -> int:
+        """The rows that one vector of lines takes at a time. Its neighbours must find them in the cache."""
+        if self.columns.size <= FEW_LANES or self._has_compact_lines:
+            return self.lines.length
+        if self._gathers or self.columns.size < 2 * ACROSS_LANES:
+            return _TURNED_BLOCK
+        return 1 if self._streams else _WIDE_BLOCK
+
+    @property
+    def _streams(self) -> bool:
+        """Whether stores bypass the cache, which is slow unless they fill cache lines one after another."""
+        lines, itemsize = self.lines, self.lines.target.dtype.itemsize
+        if not outgrows_cache(lines.bytes) or self._gathers or (self.across and self._has_compact_lines):
+            return False
+        run = self.columns.size if self.across else lines.length
+        pitch = lines.along.target if self.across else self.columns.target
+        return run * itemsize >= _LONG_RUN_BYTES or (run | pitch) * itemsize % 64 == 0
+
     def schedule(self, threads: int) -> Schedule:
-        lines, columns, outer = self.lines, self.columns, size_of(self.outer)
+        lines, width, outer = self.lines, self.columns.size, size_of(self.outer)
         threads = 1 if self.is_small else threads
-        turned = self.across and max(columns.source, columns.target) > ACROSS_LANES
-        widest = _TURNED_STRIP if turned else WIDEST_STRIP
-        narrowest, unit = (_NARROWEST_STRIP, _STRIP_UNIT) if self.across else (1, 1)
-        strips = max(-(-columns.size // widest), min(-(-threads // outer), columns.size // narrowest))
-        strip = min(-(-columns.size // (strips * unit)) * unit, columns.size)
-        bundles = outer * -(-columns.size // strip)
-        worth = min(lines.length * strip * self._cost // (2 * _ELEMENTS_A_THREAD), lines.length // 64)
+        # Other bundles may fill the gaps in the same cache lines.
+        shares_lines = self.across and any(dim.target < self.columns.target for dim in self.outer)
+        strips = -(-width // (_NARROW_STRIP if self._turns or shares_lines else WIDEST_STRIP))
+        unit = _STRIP_UNIT if lines.inner else FEW_LANES if self.across else 1
+        narrowest = _NARROW_STRIP if lines.inner else unit
+        if strips * outer < 8 * threads:
+            even = threads // math.gcd(threads, outer)
+            strips = max(strips, min(-(-strips // even) * even, width // narrowest))
+        strip = -(-width // (strips * unit)) * unit
+        bundles = outer * -(-width // strip)
+        work = lines.length * min(strip, width) * self._cost
+        worth = min(work // (2 * _ELEMENTS_A_THREAD), lines.length // (SLICES * ALONG_LANES))
         return Schedule(threads, strip, bundles, max(min(threads // bundles, worth), 1))
 
     def table(self, schedule: Schedule) -> npt.NDArray[np.int64]:
-        lines, columns = self.lines, self.columns
-        table = np.zeros(DIMS + 3 * len(self.outer), np.int64)
+        lines, columns, strip = self.lines, self.columns, schedule.strip
+        strips = (-(-columns.size // strip), strip * columns.source, strip * columns.target, strip)
+        dims = sorted([strips, *((*dim, 0) for dim in self.outer)], key=lambda dim: dim[2])
+        table = np.zeros(DIMS + 4 * len(dims), np.int64)
         direction = -1 if lines.reverse else 1
         table[LENGTH : TARGET_PITCH + 1] = (lines.length, direction, *lines.along[1:], *columns)
-        table[STRIP], table[STRIPS] = schedule.strip, -(-columns.size // schedule.strip)
-        table[PIECES] = schedule.pieces
+        table[STRIP], table[PIECES] = strip, schedule.pieces
         table[SLICE] = lines.length // (schedule.pieces * SLICES * ALONG_LANES) * ALONG_LANES
-        table[STATE_BYTES] = len(lines.rule.identity) * FIELD_BYTES * schedule.strip
-        table[STREAMS] = outgrows_cache(lines.bytes)
-        table[RANK] = len(self.outer)
-        table[DIMS:] = [field for dim in self.outer for field in dim]
+        table[STATE_BYTES] = len(lines.rule.identity) * FIELD_BYTES * strip
+        table[STREAMS], table[BLOCK] = self._streams, self._block
+        table[AHEAD] = _ROWS_AHEAD if self._turns and lines.bytes > _NEAR_BYTES else 0
+        table[DIMS:] = [field for dim in dims for field in dim]
         return table
 
     def steps(self, path: Path[Lines]) -> tuple[Step, ...]:
         lines, schedule = self.lines, self.schedule(torch.get_num_threads())
         threads = min(schedule.threads, schedule.bundles * schedule.pieces)
-        scanning = Step(path.name, 1, threads, lines.bytes, DETAILS[path.name])
+        how = _GATHERING if self._gathers else _ADJACENT if self.across else _IN_TURN
+        scanning = Step(path.name, 1, threads, lines.bytes, how)
         if schedule.pieces == 1:
             return (scanning,)
         read = lines.source_bytes * (schedule.pieces - 1) // schedule.pieces
@@ -96,37 +145,44 @@ class Loop:
         return Step("totals", 1, threads, read, detail), scanning
 
 
+def _nearest(dims: Sequence[Dim], length: int) -> Dim:
+    """The first dim that makes a sweep worth starting, or else the longest."""
+    return next((dim for dim in dims if dim.size * length >= _SMALL_SWEEP), max(dims, default=Dim(1, 0, 0)))
+
+
+def _shortest_alone(lines: Lines) -> int:
+    """From this length, contiguous lines are quicker one after another than gathered into vectors."""
+    if lines.rule.indexed:
+        return 2 * _SHORT_LINE
+    return _SHORT_LINE if lines.target.dtype.itemsize < 8 else _SHORT_LINE // 2
+
+
 def _side_by_side(lines: Lines) -> Dim | None:
     """The dim in which lines had better advance together than one after another, if any."""
     if lines.inner:
-        return lines.inner[0]
-    if lines.length < ACROSS_LANES:  # Starting such a line costs more than scanning it.
-        return next((dim for dim in lines.others if dim.size >= ALONG_LANES), None)
+        return _nearest(lines.others, lines.length)
+    wide = [dim for dim in lines.others if dim.size >= FEW_LANES]
+    if not wide or (lines.along.source == lines.along.target == 1 and lines.length >= _shortest_alone(lines)):
+        return None
     fastest = lines.source_fastest
-    is_far = lines.length > ALONG_LANES and fastest.size >= ACROSS_LANES and fastest.source
-    return fastest if is_far and fastest is not lines.along else None
+    return _nearest(sorted(wide, key=lambda dim: dim is not fastest), lines.length)
 
 
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",
     lambda lines: _side_by_side(lines) is not None,
-    lambda lines: "the elements of a line are closer together than those of neighbouring lines",
+    lambda lines: "lines are long and contiguous, or too few to fill a vector",
 )
 
 ACROSS = Path("across lines", (_SIDE_BY_SIDE,))
 ALONG = Path[Lines]("along lines")
 PATHS = (ACROSS, ALONG)
 
-DETAILS = {
-    ACROSS.name: "a strip of lines advances together, eight to a vector where they are neighbours",
-    ALONG.name: "one line after another, sixteen floats to a vector where they are neighbours",
-}
+_ADJACENT = "a strip of neighbouring lines advances together, up to eight to a vector"
+_GATHERING = "a strip of lines advances together, up to four gathered into a vector"
+_IN_TURN = "one line after another, sixteen floats to a vector where they are neighbours"
 
 
 def plan_loop(path: Path[Lines], lines: Lines) -> Loop:
-    # A sweep costs as much to start as dozens of elements, so short lines go in their longest dim.
-    nearest = next((dim for dim in lines.others if dim.size * lines.length >= _NARROWEST_STRIP), None)
-    columns = _side_by_side(lines) or nearest or max(lines.others, default=Dim(1, 0, 0))
-    if columns.size * lines.length < ALONG_LANES:
-        columns = nearest or columns
+    columns = _side_by_side(lines) or _nearest(lines.others, lines.length)
     return Loop(lines, columns, tuple(dim for dim in lines.others if dim is not columns), path is ACROSS)

@@ -1,6 +1,5 @@
 """Raw memory for compiled kernels, which are handed addresses as integers."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -8,8 +7,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_Typed = tuple[Any, Callable[..., Any]] | None
-_INT64 = ir.IntType(64)
+from kernellab.runtime.cpu import vectors
+from kernellab.runtime.cpu.vectors import INT64, Vector, emitting, moved
+
+_BYTE = ir.IntType(8)
 
 
 def _cast(builder: Any, address: Any, pointee: Any) -> Any:
@@ -17,7 +18,7 @@ def _cast(builder: Any, address: Any, pointee: Any) -> Any:
 
 
 @intrinsic
-def pointer(typing: Any, address: Any, scalar: Any) -> _Typed:
+def pointer(typing: Any, address: Any, scalar: Any) -> Any:
     """`address` as a pointer to a NumPy scalar type, to be indexed like an array."""
     result = types.CPointer(scalar.dtype)
 
@@ -28,72 +29,71 @@ def pointer(typing: Any, address: Any, scalar: Any) -> _Typed:
 
 
 @intrinsic(prefer_literal=True)
-def stack_bytes(typing: Any, count: Any) -> _Typed:
+def stack_bytes(typing: Any, count: Any) -> Any:
     """The address of a constant number of bytes that last until the calling function returns."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        space = cgutils.alloca_once(builder, ir.IntType(8), size=count.literal_value)
+        space = cgutils.alloca_once(builder, _BYTE, size=count.literal_value)
         space.align = 64
-        return builder.ptrtoint(space, _INT64)
+        return builder.ptrtoint(space, INT64)
 
     return types.int64(count), generate
 
 
 @intrinsic(prefer_literal=True)
-def move(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
+def move(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """Copy a constant number of bytes, at any alignment, with the widest loads and stores there are."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), count.literal_value)
-        value = builder.load(_cast(builder, arguments[1], vector), align=1)
-        builder.store(value, _cast(builder, arguments[0], vector), align=1)
+    def emit(builder: Any, target: Any, source: Any, _: Any) -> None:
+        Vector.loaded(builder, source, _BYTE, count.literal_value).store(target)
 
-    return types.void(types.int64, types.int64, count), generate
+    return emitting(types.void(types.int64, types.int64, count), emit)
 
 
 @intrinsic(prefer_literal=True)
-def clear(typing: Any, target: Any, count: Any) -> _Typed:
+def clear(typing: Any, target: Any, count: Any) -> Any:
     """Zero a constant number of bytes, at any alignment."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), count.literal_value)
-        builder.store(ir.Constant(vector, None), _cast(builder, arguments[0], vector), align=1)
+    def emit(builder: Any, target: Any, _: Any) -> None:
+        Vector.of(builder, _BYTE, [0] * count.literal_value).store(target)
 
-    return types.void(types.int64, count), generate
+    return emitting(types.void(types.int64, count), emit)
 
 
 @intrinsic
-def memcpy(typing: Any, target: Any, source: Any, count: Any) -> _Typed:
+def memcpy(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """The C library's copy."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to, origin = (_cast(builder, address, ir.IntType(8)) for address in arguments[:2])
+        to, origin = (_cast(builder, address, _BYTE) for address in arguments[:2])
         cgutils.raw_memcpy(builder, to, origin, arguments[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
-def stream_line(typing: Any, target: Any, source: Any) -> _Typed:
+def stream_line(typing: Any, target: Any, source: Any) -> Any:
     """Copy 64 bytes to an aligned cache line, without reading it into the cache. Follow with `fence`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        line = ir.VectorType(_INT64, 8)
-        value = builder.load(_cast(builder, arguments[1], line), align=1)
-        store = builder.store(value, _cast(builder, arguments[0], line), align=64)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+    def emit(builder: Any, target: Any, source: Any) -> None:
+        Vector.loaded(builder, source, INT64, 8).stream(target, 64)
 
-    return types.void(types.int64, types.int64), generate
+    return emitting(types.void(types.int64, types.int64), emit)
 
 
 @intrinsic
-def fence(typing: Any) -> _Typed:
+def prefetch(typing: Any, address: Any) -> Any:
+    return emitting(types.void(types.int64), vectors.prefetch)
+
+
+@intrinsic
+def fence(typing: Any) -> Any:
     """Make streamed lines visible to other threads."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -105,38 +105,28 @@ def fence(typing: Any) -> _Typed:
 @intrinsic(prefer_literal=True)
 def transpose_block(
     typing: Any, target: Any, target_stride: Any, source: Any, source_stride: Any, itemsize: Any
-) -> _Typed:
+) -> Any:
     """Transpose a square whose rows are 16 bytes long, in vector registers."""
     if not isinstance(itemsize, types.IntegerLiteral):
         return None
     side = 16 // itemsize.literal_value
-    half = side // 2
-    vector = ir.VectorType(ir.IntType(8 * itemsize.literal_value), side)
+    half, element = side // 2, ir.IntType(8 * itemsize.literal_value)
+    zippers = [[lane + other for lane in range(at, at + half) for other in (0, side)] for at in (0, half)]
 
-    def zipper(first: int) -> Any:
-        lanes = [lane + other for lane in range(first, first + half) for other in (0, side)]
-        return ir.Constant(ir.VectorType(ir.IntType(32), side), lanes)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def row(base: Any, stride: Any, index: int) -> Any:
-            return _cast(builder, builder.add(base, builder.mul(stride, _INT64(index))), vector)
-
-        rows = [builder.load(row(arguments[2], arguments[3], index), align=1) for index in range(side)]
+    def emit(builder: Any, target: Any, target_stride: Any, source: Any, source_stride: Any, _: Any) -> None:
+        places = (moved(builder, source, INT64(index), source_stride) for index in range(side))
+        rows = [Vector.loaded(builder, place, element, side) for place in places]
         # Zipping row i with row i + half rotates the bits of an element's position by one.
         for _ in range(half.bit_length()):
-            rows = [
-                builder.shuffle_vector(rows[index], rows[index + half], zipper(first))
-                for index in range(half)
-                for first in (0, half)
-            ]
-        for index, value in enumerate(rows):
-            builder.store(value, row(arguments[0], arguments[1], index), align=1)
+            rows = [rows[at].shuffled(zipper, rows[at + half]) for at in range(half) for zipper in zippers]
+        for index, row in enumerate(rows):
+            row.store(moved(builder, target, INT64(index), target_stride))
 
-    return types.void(*[types.int64] * 4, itemsize), generate
+    return emitting(types.void(*[types.int64] * 4, itemsize), emit)
 
 
 @intrinsic
-def reinterpret(typing: Any, value: Any, scalar: Any) -> _Typed:
+def reinterpret(typing: Any, value: Any, scalar: Any) -> Any:
     """The bits of `value` as another scalar type of the same size."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -146,12 +136,12 @@ def reinterpret(typing: Any, value: Any, scalar: Any) -> _Typed:
 
 
 @intrinsic
-def call(typing: Any, function: Any, arguments: Any) -> _Typed:
+def call(typing: Any, function: Any, arguments: Any) -> Any:
     """Call the C function at an address with a tuple of int64 arguments. Gives its result register."""
     words = types.UniTuple(types.int64, len(arguments))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        prototype = ir.FunctionType(_INT64, [_INT64] * len(words))
+        prototype = ir.FunctionType(INT64, [INT64] * len(words))
         return builder.call(_cast(builder, values[0], prototype), cgutils.unpack_tuple(builder, values[1]))
 
     return types.int64(types.int64, words), generate

@@ -1,10 +1,10 @@
 """Vectors for Numba intrinsics: using one in an expression emits the LLVM instructions.
 
-LLVM vectorises loops whose steps are independent. This is for code that moves values between lanes.
+It is for code that must not depend on the auto-vectoriser. LLVM cuts each operation to the machine's width.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -48,6 +48,24 @@ class Vector:
         for lane, scalar in enumerate(scalars):
             value = builder.insert_element(value, scalar, INT32(lane))
         return cls(builder, value)
+
+    @classmethod
+    def repeated(cls, builder: Any, scalar: Any, lanes: int) -> "Vector":
+        return cls.gathered(builder, [scalar]).shuffled([0] * lanes)
+
+    @classmethod
+    def loaded(cls, builder: Any, address: Any, element: Any, lanes: int) -> "Vector":
+        pointer = builder.inttoptr(address, ir.VectorType(element, lanes).as_pointer())
+        return cls(builder, builder.load(pointer, align=1))
+
+    def store(self, address: Any) -> None:
+        self.builder.store(self.value, self.builder.inttoptr(address, self.value.type.as_pointer()), align=1)
+
+    def stream(self, address: Any, alignment: int) -> None:
+        """A store that bypasses the cache."""
+        builder = self.builder
+        store = builder.store(self.value, builder.inttoptr(address, self.value.type.as_pointer()), alignment)
+        store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
     @property
     def element(self) -> Any:
@@ -109,11 +127,33 @@ class Vector:
     __eq__, __ne__ = map(_comparison, ("==", "!="))
 
 
-def prefetch(builder: Any, pointer: Any, distance: int) -> None:
-    """Asks for the memory `distance` bytes on, which need not exist. The hardware's guess ends at a page."""
-    ahead = builder.inttoptr(
-        builder.add(builder.ptrtoint(pointer, INT64), INT64(distance)), cgutils.voidptr_t
-    )
+def emitting(signature: Any, emit: Callable[..., Any]) -> Any:
+    """What an intrinsic returns, if all that `emit` needs is the builder and the arguments."""
+    return signature, lambda context, builder, signature, arguments: emit(builder, *arguments)
+
+
+def moved(builder: Any, start: Any, count: Any, step: Any) -> Any:
+    return builder.add(start, builder.mul(count, step))
+
+
+@contextmanager
+def loop(builder: Any, start: Any, stop: Any, step: Any, unrolls: bool = False) -> Iterator[Any]:
+    """LLVM's unrolling takes long to compile, and makes a short loop slow."""
+    with cgutils.for_range_slice(builder, start, stop, step) as (index, _):
+        yield index
+        last = builder.block
+    if unrolls:
+        return
+    module = builder.module
+    hints = [module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])]
+    identity = ir.MDValue(module, [], name=str(len(module.metadata)))
+    identity.operands = (identity, *hints)
+    last.terminator.set_metadata("llvm.loop", identity)
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    """Asks for memory, which need not exist. The hardware's own guess ends at a page."""
+    ahead = builder.inttoptr(address, cgutils.voidptr_t)
     prototype = ir.FunctionType(ir.VoidType(), [ahead.type, INT32, INT32, INT32])
     read, keep, data = INT32(0), INT32(3), INT32(1)
     builder.call(
@@ -125,57 +165,3 @@ def prefetch(builder: Any, pointer: Any, distance: int) -> None:
 def where(condition: Vector, chosen: Any, otherwise: Any) -> Vector:
     model = chosen if isinstance(chosen, Vector) else otherwise
     return condition.emit("select", model.like(chosen).value, model.like(otherwise).value)
-
-
-def zeros_like(vector: Vector) -> Vector:
-    return vector.like(0)
-
-
-def abs(vector: Vector) -> Vector:
-    return vector.call("fabs")
-
-
-def sqrt(vector: Vector) -> Vector:
-    return vector.call("sqrt")
-
-
-def sin(vector: Vector) -> Vector:
-    return vector.call("sin")
-
-
-def cos(vector: Vector) -> Vector:
-    return vector.call("cos")
-
-
-_MANTISSA, _BIAS = 52, 1023
-# Added to a double, it rounds that to a whole number, which its low bits then hold.
-_ROUNDER = 1.5 * 2**_MANTISSA
-_HALF_ROOT_BITS = 0x3FE6A09E667F3BCD
-
-
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    """The constant comes first. Neighbouring terms are paired, as a chain of dependent steps is slow."""
-    terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(terms) > 1:
-        paired = [high * x + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = paired + terms[2 * len(paired) :], x * x
-    return terms[0]
-
-
-def exp2(x: Vector, terms: int = 14) -> Vector:
-    """For doubles that are not positive. The C library's works on one lane at a time."""
-    rounded = x + _ROUNDER
-    rest = x - (rounded - _ROUNDER)
-    series = _polynomial(rest, [math.log(2) ** order / math.factorial(order) for order in range(terms)])
-    scale = ((rounded.cast("bitcast", INT64) + _BIAS) << _MANTISSA).cast("bitcast", DOUBLE)
-    return where(x < 1.0 - _BIAS, 0.0, series * scale)
-
-
-def log(x: Vector, terms: int = 10) -> Vector:
-    """For doubles that are zero, NaN, or positive and normal."""
-    biased = (x.cast("bitcast", INT64) + ((_BIAS << _MANTISSA) - _HALF_ROOT_BITS)) >> _MANTISSA
-    mantissa = (x.cast("bitcast", INT64) - ((biased - _BIAS) << _MANTISSA)).cast("bitcast", DOUBLE)
-    power = (biased | x.like(_ROUNDER).cast("bitcast", INT64)).cast("bitcast", DOUBLE) - (_ROUNDER + _BIAS)
-    ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = _polynomial(ratio * ratio, [2 / (2 * order + 1) for order in range(terms)]) * ratio
-    return where(x > 0.0, power * math.log(2) + series, where(x == 0.0, -math.inf, x))
