@@ -37,8 +37,10 @@ def test_the_error_of_a_float32_sum_of_2_to_the_28_values(place, kind):
     tensor = piece.repeat(2**28 // PIECE)
     kl.cumsum(tensor, 0, out=tensor)
     exact = piece.double().cumsum(0)
+    # In parts that stay in the cache.
     for at, ours in enumerate(tensor.split(PIECE)):
-        assert ((ours / (exact + at * exact[-1])) - 1).abs().max() < 1e-6
+        for part, sums in zip(ours.split(2**18), exact.split(2**18), strict=True):
+            assert (part / (sums + at * exact[-1])).sub_(1).abs_().max() < 1e-6
 
 
 @PLACES
