@@ -39,26 +39,27 @@ def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
                 return None
             address = tensor.data_ptr()
             addresses.append(address)
-            fingerprint += (
-                tensor.shape,
-                tensor.stride(),
-                tensor.dtype,
-                tensor.device,
-                tensor.is_conj(),
-                tensor.is_neg(),
-                misalignment(tensor, address),
-            )
+            fingerprint += fingerprint_of(tensor, address)
             tracked = tracked or tensor.requires_grad
     except RuntimeError:
         return None
     return tuple(fingerprint), addresses, tracked
 
 
-def misalignment(tensor: torch.Tensor, address: int) -> int:
-    """What a fingerprint holds of an address; -1 if the storage was freed, which leaves only the offset."""
-    if address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize:
-        return address % ALIGNMENT
-    return -1
+def fingerprint_of(tensor: torch.Tensor, address: int) -> tuple[Hashable, ...]:
+    """Of one tensor. Unlike `survey` it does not load Numba, which a call on a GPU may never need."""
+    # A storage that was freed leaves only the offset as an address.
+    has_memory = address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize
+    return (
+        type(tensor),
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+        tensor.device,
+        tensor.is_conj(),
+        tensor.is_neg(),
+        address % ALIGNMENT if has_memory else -1,
+    )
 
 
 def overriders(operands: Sequence[Any]) -> list[Any]:

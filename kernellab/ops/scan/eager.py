@@ -13,7 +13,7 @@ from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.loading import load
 from kernellab.runtime.prepared import Prepared, Run
-from kernellab.runtime.survey import misalignment
+from kernellab.runtime.survey import fingerprint_of
 
 
 class PreparedScan(Prepared[Plan]):
@@ -49,21 +49,7 @@ def prepare(
     """The plan, and the input's address. `wanted` is a new result's dtype, or an existing target."""
     try:
         address = input.data_ptr()
-        key = (
-            type(input),
-            input.shape,
-            input.stride(),
-            input.dtype,
-            input.device,
-            input.is_conj(),
-            input.is_neg(),
-            misalignment(input, address),
-            operation,
-            dim,
-            wanted,
-            reverse,
-            interpreting.get(),
-        )
+        key = (fingerprint_of(input, address), operation, dim, wanted, reverse, interpreting.get())
     except RuntimeError:
         check_strided(operation, "input", input)
         raise

@@ -14,7 +14,7 @@ from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.loading import load
 from kernellab.runtime.prepared import Prepared, Run
-from kernellab.runtime.survey import misalignment
+from kernellab.runtime.survey import fingerprint_of
 
 ITSELF = "itself"
 """In place of a target's layout: the input is the target."""
@@ -51,21 +51,7 @@ def prepare(
     """The plan for a new result, an existing target or `ITSELF`, and the input's address."""
     try:
         address = input.data_ptr()
-        # One flat tuple, made in place: `survey` is for lists, and would load Numba for a CUDA tensor.
-        key = (
-            type(input),
-            input.shape,
-            input.stride(),
-            input.dtype,
-            input.device,
-            input.is_conj(),
-            input.is_neg(),
-            misalignment(input, address),
-            diagonal,
-            upper,
-            target,
-            interpreting.get(),
-        )
+        key = (fingerprint_of(input, address), diagonal, upper, target, interpreting.get())
     except RuntimeError:
         check_strided(name_of(upper, target is ITSELF), "input", input)
         raise
