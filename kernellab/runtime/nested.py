@@ -1,5 +1,6 @@
 """Taking nested tensors apart and putting them together. This module alone touches their private parts."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nested._internal.nested_tensor import NestedTensor, nested_view_from_
 from kernellab.runtime.layout import dense_strides
 
 Integers = npt.NDArray[np.int64]
+Components = tuple[Integers, Integers, Integers]
 
 
 class Jagged(NamedTuple):
@@ -50,7 +52,7 @@ def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
     return result
 
 
-def components(tensor: torch.Tensor) -> tuple[Integers, Integers, Integers]:
+def components(tensor: torch.Tensor) -> Components:
     """The sizes, the strides and the storage offset of each component of a strided nested tensor."""
     return (
         tensor._nested_tensor_size().numpy(),
@@ -59,13 +61,27 @@ def components(tensor: torch.Tensor) -> tuple[Integers, Integers, Integers]:
     )
 
 
+def fingerprint(tensor: torch.Tensor) -> tuple[int, bytes, bytes, bytes]:
+    """Equal for strided nested tensors whose components lie alike."""
+    sizes, strides, offsets = components(tensor)
+    return len(offsets), sizes.tobytes(), strides.tobytes(), offsets.tobytes()
+
+
+def cut_into(lengths: Integers, token: tuple[int, ...]) -> Components:
+    """The components of contiguous tokens of that shape, as sequences of those lengths."""
+    sizes, strides = np.empty((2, len(lengths), 1 + len(token)), np.int64)
+    sizes[:, 0], sizes[:, 1:], strides[:] = lengths, token, dense_strides((1, *token))
+    return sizes, strides, (lengths.cumsum() - lengths) * math.prod(token)
+
+
+def view_as_nested(buffer: torch.Tensor, parts: Components) -> torch.Tensor:
+    """For a flat buffer that needs no gradient."""
+    return torch._nested_view_from_buffer(buffer, *map(torch.from_numpy, parts))
+
+
 def strided_nested(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:
     """A contiguous tensor with its first dim cut into sequences: a view, unless it needs a gradient."""
     if tokens.requires_grad:
         # Torch's derivative of the view takes a gradient's buffer as it lies, whatever its strides.
         return torch.nested.as_nested_tensor(list(tokens.split(lengths.tolist())))
-    sizes = np.tile(np.array(tokens.shape, np.int64), (len(lengths), 1))
-    sizes[:, 0] = lengths
-    strides = np.tile(np.array(dense_strides(tokens.shape), np.int64), (len(lengths), 1))
-    offsets = (lengths.cumsum() - lengths) * tokens.shape[1:].numel()
-    return torch._nested_view_from_buffer(tokens.view(-1), *map(torch.from_numpy, (sizes, strides, offsets)))
+    return view_as_nested(tokens.view(-1), cut_into(lengths, tuple(tokens.shape[1:])))

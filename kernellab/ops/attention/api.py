@@ -9,15 +9,13 @@ from torch.overrides import handle_torch_function
 
 from kernellab.ops.attention.explanation import AttentionExplanation, explain_call
 from kernellab.ops.attention.grad import attend
-from kernellab.ops.attention.nested import pack
-from kernellab.ops.attention.problem import ABSENT, NAMES, SDPA, VARLEN, Options, Tensors
+from kernellab.ops.attention.nested import SEPARATE_BOUNDS, SHARED_BOUNDS, pack
+from kernellab.ops.attention.problem import NAMES, SDPA, VARLEN, Options, Tensors
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.nested import is_jagged
 from kernellab.runtime.survey import PLAIN_TYPES, overriders
 from kernellab.runtime.torch_state import is_traced
 
-_SHARED_BOUNDS = (3, ABSENT) * 3
-_SEPARATE_BOUNDS = (3, ABSENT, 4, ABSENT, 4, ABSENT)
 _VARLEN_NAMES = (*NAMES, "cu_seqlens_q", "cu_seqlens_k")
 _SDPA_NAMES = (*NAMES, "attn_mask")
 
@@ -163,7 +161,7 @@ def _packed_call(
     shared = tensors[3] is tensors[4]
     return _autocast(tensors[:4] if shared else tensors), Options(
         *options[:5],
-        _SHARED_BOUNDS if shared else _SEPARATE_BOUNDS,
+        SHARED_BOUNDS if shared else SEPARATE_BOUNDS,
         _length("max_seqlen_q", longest_query),
         _length("max_seqlen_k", longest_key),
     )

@@ -1,6 +1,6 @@
 """Turning a call on nested tensors into one on packed tokens, and its result back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,13 @@ from kernellab.ops.attention.problem import ABSENT, NAMES, SDPA, Options, Tensor
 from kernellab.ops.attention.storage import Integers, PackedView, packed_view
 from kernellab.ops.cat.api import cat
 from kernellab.runtime import nested
-from kernellab.runtime.torch_state import is_plain_call
+from kernellab.runtime.cache import PlanCache
+from kernellab.runtime.loading import load
+from kernellab.runtime.torch_state import current_device, is_plain_call
+
+# Where the offsets stand after query, key and value: one tensor for all three, or one for the queries alone.
+SHARED_BOUNDS = (3, ABSENT) * 3
+SEPARATE_BOUNDS = (3, ABSENT, 4, ABSENT, 4, ABSENT)
 
 
 class Packed(NamedTuple):
@@ -64,48 +70,100 @@ def _position(indices: list[torch.Tensor], index: torch.Tensor) -> int:
     return len(NAMES) + len(indices) - 1
 
 
+class _Stored(NamedTuple):
+    """How one strided nested tensor holds its tokens."""
+
+    lengths: Integers
+    shape: tuple[int, ...]
+    """Of all its tokens, one after another."""
+    view: PackedView | None
+    heads_first: PackedView | None
+    """The same view with the tokens in the last dim but one, as the kernels take them."""
+
+
+class _Batch(NamedTuple):
+    """All that follows from the layouts of three strided nested tensors. A model's layers share it."""
+
+    stored: tuple[_Stored, ...]
+    edges: Integers
+    """A row for the queries, and one for the keys unless it would be the same."""
+    longest: tuple[int, int]
+    result: nested.Components
+
+
+_batches: PlanCache[_Batch] = PlanCache()
+
+
 def _pack_strided(inputs: Tensors, options: Options, dry: bool) -> Packed:
-    tokens, lengths, copied = [], [], []
-    for name, tensor in zip(NAMES, inputs, strict=True):
-        sizes, strides, offsets = _tokens_first(name, tensor)
-        view = packed_view(sizes, strides, offsets)
-        if view is None and dry:
-            packed = tensor.values().new_empty((int(sizes[:, 0].sum()), *sizes[0, 1:]))
-        elif view is None:
-            packed = cat(_sequences(tensor))
-        elif tensor.requires_grad and torch.is_grad_enabled():
-            packed = _InPlace.apply(view, *_sequences(tensor))
-        else:
-            packed = tensor.values().as_strided(*view)
-        copied += [name] * (view is None)
-        tokens.append(packed.movedim(0, -2))
-        lengths.append(sizes[:, 0])
-    queries, keys, values = lengths
-    if len(queries) != len(keys) or not np.array_equal(keys, values):
+    key = tuple(map(nested.fingerprint, inputs))
+    batch = _batches.get(key)
+    if batch is None:
+        batch = _plan_batch(inputs, key)
+        _batches.put(key, batch, len(batch.stored[0].lengths))
+    edges = _to_device(batch.edges, inputs[0].device)
+    return Packed(
+        (
+            *[_tokens(tensor, stored, dry) for tensor, stored in zip(inputs, batch.stored, strict=True)],
+            *edges,
+        ),
+        Options(*options[:5], SHARED_BOUNDS if len(edges) == 1 else SEPARATE_BOUNDS, *batch.longest),
+        lambda output: _nest(output, batch),
+        tuple(name for name, stored in zip(NAMES, batch.stored, strict=True) if stored.view is None),
+    )
+
+
+def _plan_batch(inputs: Tensors, fingerprints: tuple[Hashable, ...]) -> _Batch:
+    stored: list[_Stored] = []
+    for at, (name, tensor) in enumerate(zip(NAMES, inputs, strict=True)):
+        alike = fingerprints.index(fingerprints[at])
+        stored.append(stored[alike] if alike < at else _read_storage(name, tensor))
+    queries, keys, values = lengths = [each.lengths for each in stored]
+    if len(queries) != len(keys) or keys.tobytes() != values.tobytes():
         came = ", ".join(np.array2string(each, threshold=12, separator=", ") for each in lengths)
         raise RuntimeError(
             f"{SDPA}(): query, key and value must have as many sequences, and the last two equal lengths, "
             f"but got lengths {came}"
         )
-    edges = np.zeros((2, len(queries) + 1), np.int64)
-    np.cumsum((queries, keys), axis=1, out=edges[:, 1:])
-    return Packed(
-        (*tokens, *_to_device(edges, inputs[0].device)),
-        Options(*options[:5], (3, ABSENT, 4, ABSENT, 4, ABSENT), int(queries.max()), int(keys.max())),
-        lambda output: _nest(output.movedim(-2, 0), queries),
-        tuple(copied),
-    )
+    sides = (queries,) if queries.tobytes() == keys.tobytes() else (queries, keys)
+    edges = np.zeros((len(sides), len(queries) + 1), np.int64)
+    np.cumsum(sides, axis=1, out=edges[:, 1:])
+    token = (*stored[0].shape[1:-1], stored[2].shape[-1])
+    sizes, strides, offsets = nested.cut_into(queries, token)
+    result = _swap_heads_and_tokens(sizes), _swap_heads_and_tokens(strides), offsets
+    return _Batch(tuple(stored), edges, (int(queries.max()), int(keys.max())), result)
 
 
-def _tokens_first(name: str, tensor: torch.Tensor) -> tuple[Integers, Integers, Integers]:
+def _read_storage(name: str, tensor: torch.Tensor) -> _Stored:
+    sizes, strides, offsets = _tokens_first(name, tensor)
+    lengths, view = sizes[:, 0].copy(), packed_view(sizes, strides, offsets)
+    if view is None:
+        return _Stored(lengths, (int(lengths.sum()), *sizes[0, 1:].tolist()), None, None)
+    shape, steps = ((*each[1:-1], each[0], each[-1]) for each in view[:2])
+    return _Stored(lengths, view.shape, view, PackedView(shape, steps, view.offset))
+
+
+def _tokens(tensor: torch.Tensor, stored: _Stored, dry: bool) -> torch.Tensor:
+    if stored.heads_first is None:
+        packed = tensor.values().new_empty(stored.shape) if dry else cat(_sequences(tensor))
+    elif tensor.requires_grad and torch.is_grad_enabled():
+        packed = _InPlace.apply(stored.view, *_sequences(tensor))
+    else:
+        return tensor.values().as_strided(*stored.heads_first)
+    return packed.movedim(0, -2)
+
+
+def _swap_heads_and_tokens(numbers: Integers) -> Integers:
+    return numbers.take((1, 0, 2), 1) if numbers.shape[1] == 3 else numbers
+
+
+def _tokens_first(name: str, tensor: torch.Tensor) -> nested.Components:
     if tensor.dim() not in (3, 4):
         raise RuntimeError(
             f"{SDPA}(): a strided nested {name} must be (batch, heads, tokens, dim) or (batch, tokens, dim), "
             f"but got {tensor.dim()} dims"
         )
     sizes, strides, offsets = nested.components(tensor)
-    if tensor.dim() == 4:
-        sizes, strides = sizes[:, (1, 0, 2)], strides[:, (1, 0, 2)]
+    sizes, strides = _swap_heads_and_tokens(sizes), _swap_heads_and_tokens(strides)
     if (sizes[:, 1:] != sizes[0, 1:]).any():
         raise RuntimeError(f"{SDPA}(): only the tokens of {name} may be ragged, but its heads or its dim are")
     return sizes, strides, offsets
@@ -128,15 +186,20 @@ class _InPlace(torch.autograd.Function):
         return None, *gradients[0].split(ctx.lengths)
 
 
-def _nest(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:
-    result = nested.strided_nested(tokens.contiguous(), lengths)
+def _nest(output: torch.Tensor, batch: _Batch) -> torch.Tensor:
+    tokens = output.movedim(-2, 0).contiguous()
+    if not tokens.requires_grad and tokens.shape[:-1] == batch.stored[0].shape[:-1]:
+        return nested.view_as_nested(tokens.view(-1), batch.result)
+    result = nested.strided_nested(tokens, batch.stored[0].lengths)
     return result.transpose(1, 2) if tokens.dim() == 3 else result
 
 
-def _to_device(edges: Integers, device: torch.device) -> torch.Tensor:
+def _to_device(edges: Integers, device: torch.device) -> Tensors:
+    """Each call uploads its own, which suits any stream and any graph."""
     if device.type != "cuda":
-        return torch.from_numpy(edges).to(device)
-    from kernellab.runtime.gpu.upload import upload
-
-    with torch.cuda.device(device):
-        return upload((edges,), device).view(torch.int64).view(edges.shape)
+        return tuple(torch.from_numpy(row).to(device) for row in edges)
+    if device.index != current_device():
+        with torch.cuda.device(device):
+            return _to_device(edges, device)
+    table = load("kernellab.runtime.gpu.upload").upload((edges,), device).view(torch.int64)
+    return (table,) if len(edges) == 1 else table.chunk(2)

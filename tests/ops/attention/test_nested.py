@@ -123,3 +123,15 @@ def test_a_jagged_result_fits_its_query_with_or_without_gradients(device):
         assert (outputs[-1] + query).shape == query.shape
         assert (outputs[-1].requires_grad, outputs[-1]._maybe_max_seqlen) == (tracked, 5)
     assert torch.equal(*(output.values() for output in outputs))
+
+
+@pytest.mark.parametrize("query_heads", [1, 2])
+def test_strided_batches_of_one_size_keep_their_own_lengths(device, query_heads):
+    tokens = [normal(9, heads, dim, device=device) for heads, dim in ((query_heads, 8), (2, 8), (2, 4))]
+    for queries, keys in [(LENGTHS, LENGTHS), ([5, 1, 3], LENGTHS), (LENGTHS, [1, 1, 7]), (LENGTHS, LENGTHS)]:
+        parts = [each.split(lengths) for each, lengths in zip(tokens, (queries, keys, keys), strict=True)]
+        output = sdpa(*(torch.nested.as_nested_tensor(list(each)).transpose(1, 2) for each in parts))
+        for ours, *sequence in zip(output.unbind(), *parts, strict=True):
+            heads_first = [each.transpose(0, 1).double() for each in sequence]
+            exact = torch.nn.functional.scaled_dot_product_attention(*heads_first)
+            torch.testing.assert_close(ours.double(), exact, atol=1e-4, rtol=1e-4)
