@@ -1,3 +1,4 @@
+import gc
 from contextlib import nullcontext
 
 import pytest
@@ -10,6 +11,13 @@ from kernellab.runtime.backends import has_triton
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+
+# Compilers make millions of objects, and each collection would visit all that the imports left.
+gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -34,12 +34,12 @@ def test_the_error_of_a_float32_sum_of_2_to_the_28_values(place, kind):
     generator = torch.Generator(place).manual_seed(0)
     piece = torch.rand(PIECE, generator=generator, device=place)
     piece = piece if kind == "uniform" else piece.fill_(0.1)
-    tensor = piece.repeat(2**28 // PIECE)
+    tensor = kl.cat([piece] * (2**28 // PIECE))
     kl.cumsum(tensor, 0, out=tensor)
     exact = piece.double().cumsum(0)
     # In parts that stay in the cache.
     for at, ours in enumerate(tensor.split(PIECE)):
-        for part, sums in zip(ours.split(2**18), exact.split(2**18), strict=True):
+        for part, sums in zip(ours.split(2**15), exact.split(2**15), strict=True):
             assert (part / (sums + at * exact[-1])).sub_(1).abs_().max() < 1e-6
 
 
