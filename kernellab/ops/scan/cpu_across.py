@@ -25,7 +25,7 @@ def _transposed(rows: Sequence[Vector]) -> Sequence[Vector]:
 class Across(Sweep):
     """A vector of lines takes a block of rows with its states in registers, then the next has its turn."""
 
-    def emit(self) -> None:
+    def _sweep(self) -> None:
         builder, job = self._builder, self._job
         lanes = self._lanes(FEW_LANES)
         with self._loop(INT64(0), job.columns, INT64(lanes)) as column:

@@ -33,7 +33,7 @@ def _last(state: State, copies: int = 1) -> State:
 
 
 class Along(Sweep):
-    def emit(self) -> None:
+    def _sweep(self) -> None:
         job = self._job
         with self._loop(INT64(0), job.columns, INT64(1)) as column:
             source_at, target_at = (self._moved(first, column, pitch) for first, _, pitch in job.sides)

@@ -52,7 +52,8 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
     pieces, summing = table[fields.PIECES], table[fields.SUMMING]
     slices = (pieces - 1) * SLICES
     job, own_state = stack_bytes(_JOB_BYTES), stack_bytes(_LARGEST_STATE)
-    for item in range(start, stop):
+    item = start
+    while item < stop:
         bundle, part = (item, 0) if pieces == 1 else divmod(item, slices if summing else pieces)
         first = part * table[fields.SLICE] * (1 if summing else SLICES)
         rows = table[fields.SLICE] * (1 if summing else SLICES)
@@ -65,6 +66,9 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
             target_at += index * table[at + 2]
             left += index * table[at + 3]
             at += 4
+        # Bundles that differ only in the first dim share a call, which costs as much as a hundred elements.
+        shares_call = pieces == 1 and table[fields.DIMS + 3] == 0
+        planes = min(table[fields.DIMS] - item % table[fields.DIMS], stop - item) if shares_call else 1
         totals = given[3] + bundle * slices * size if pieces > 1 else 0
         arguments = (  # In the order of `Job`.
             given[0],
@@ -88,12 +92,16 @@ def scan_bundles(table_address: int, addresses: int, target: int, start: int, st
             table[fields.STREAMS],
             table[fields.BLOCK],
             table[fields.AHEAD],
+            planes,
+            table[fields.DIMS + 1],
+            table[fields.DIMS + 2],
         )
         for at, argument in enumerate(arguments):
             pointer(job, np.int64)[at] = argument
         call(table[fields.BODY], (job,))
         if summing:
             memcpy(totals + part * size, own_state, size)
+        item += planes
     if table[fields.STREAMS]:
         fence()
 

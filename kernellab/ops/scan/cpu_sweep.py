@@ -4,6 +4,7 @@ Floats accumulate in float64 and integers in int64, but float extremes need no m
 of a strip lie in memory as one array for each field.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -79,6 +80,10 @@ class Job(NamedTuple):
     """How many rows a vector of lines advances before the next has its turn."""
     ahead: Any
     """How many rows on a gathered vector asks for memory, or 0."""
+    planes: Any
+    """How many such strips there are to sweep, one after another."""
+    source_plane: Any
+    target_plane: Any
 
     @property
     def sides(self) -> tuple[tuple[Any, Any, Any], ...]:
@@ -87,7 +92,7 @@ class Job(NamedTuple):
         return source, (self.target_at, self.target_step, self.target_pitch)
 
 
-class Sweep:
+class Sweep(ABC):
     def __init__(self, context: Any, builder: Any, variant: Variant, job: Job) -> None:
         self._builder, self._variant, self._job = builder, variant, job
         rule = variant.rule
@@ -109,6 +114,19 @@ class Sweep:
         if rule.indexed and self._floating and variant.target != torch.float64:
             self._accumulator = FLOAT
         self._direction = -1 if variant.backwards else 1
+
+    def emit(self) -> None:
+        job = self._job
+        with self._loop(INT64(0), job.planes, INT64(1)) as plane:
+            self._job = job._replace(
+                source_at=self._moved(job.source_at, plane, job.source_plane),
+                target_at=self._moved(job.target_at, plane, job.target_plane),
+            )
+            self._sweep()
+
+    @abstractmethod
+    def _sweep(self) -> None:
+        """One strip."""
 
     def _start(self, column: Any, lanes: int) -> State:
         """What the pieces before this one add up to."""

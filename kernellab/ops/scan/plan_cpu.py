@@ -25,9 +25,9 @@ SLICES = 4
 WIDEST_STRIP = 1024
 FIELD_BYTES = 8
 FEW_LANES, ACROSS_LANES, ALONG_LANES = 4, 8, 16
-_NARROW_STRIP = 128
+_NARROW_STRIP, _SHARED_STRIP = 128, 64
 _STRIP_UNIT = 16
-_SMALL_SWEEP = 128
+_SMALL_SWEEP = 32
 """Elements. A sweep costs as much to start as dozens of them."""
 _SHORT_LINE = 64
 _TURNED_BLOCK, _WIDE_BLOCK, _ROWS_AHEAD = 16, 4, 32
@@ -106,7 +106,9 @@ class Loop:
         threads = 1 if self.is_small else threads
         # Other bundles may fill the gaps in the same cache lines.
         shares_lines = self.across and any(dim.target < self.columns.target for dim in self.outer)
-        strips = -(-width // (_NARROW_STRIP if self._turns or shares_lines else WIDEST_STRIP))
+        strips = -(
+            -width // (_NARROW_STRIP if self._turns else _SHARED_STRIP if shares_lines else WIDEST_STRIP)
+        )
         unit = _STRIP_UNIT if lines.inner else FEW_LANES if self.across else 1
         narrowest = _NARROW_STRIP if lines.inner else unit
         if strips * outer < 8 * threads:
@@ -121,7 +123,7 @@ class Loop:
     def table(self, schedule: Schedule) -> npt.NDArray[np.int64]:
         lines, columns, strip = self.lines, self.columns, schedule.strip
         strips = (-(-columns.size // strip), strip * columns.source, strip * columns.target, strip)
-        dims = sorted([strips, *((*dim, 0) for dim in self.outer)], key=lambda dim: dim[2])
+        dims = sorted([strips, *((*dim, 0) for dim in self.outer)], key=lambda dim: (dim[0] == 1, dim[2]))
         table = np.zeros(DIMS + 4 * len(dims), np.int64)
         direction = -1 if lines.reverse else 1
         table[LENGTH : TARGET_PITCH + 1] = (lines.length, direction, *lines.along[1:], *columns)

@@ -82,6 +82,18 @@ def test_tiny_matrices_are_swept_along_their_batch():
     check("cummax", tensor, 1, reverse=True)
 
 
+@pytest.mark.parametrize(("name", "dim"), [("cumsum", 2), ("cummax", 2), ("cumsum", 3)])
+def test_small_sweeps_share_a_call_up_to_the_end_of_their_dim(name, dim):
+    """With three rows of sweeps, one thread stops and the other starts in the middle of a row."""
+    tensor = (
+        numbers(name, 3, 402, 4, 14)[:, 1:, 1:, 1:] if dim == 2 else numbers(name, 3, 42, 4, 131)[:, 1:, 1:]
+    )
+    loop = loop_for(tuple(tensor.shape), dim, tensor.stride())
+    assert loop.outer[0].size > 1 and loop.schedule(2).strip >= loop.columns.size and not loop.is_small
+    check(name, tensor, dim)
+    check(name, tensor, dim, reverse=True)
+
+
 @pytest.mark.parametrize("threads", [2, 3, 4])
 def test_threads_get_equally_many_strips(threads):
     assert loop_for((100, 2100), 0).schedule(threads).bundles % threads == 0
