@@ -29,7 +29,7 @@ _LONG_SHARE_BYTES = 64 << 10
 _LONG_RUN_BYTES = 4 << 10
 _TILE_ROWS = 64
 _VECTOR_BYTES = 16
-_SMALL_BLOCK = 32
+_SMALL_BLOCK, _MOST_PASSES, _CACHED_ROWS = 32, 3, 1024
 
 
 def _zippable(moves: Moves) -> bool:
@@ -141,10 +141,14 @@ def _banded_loop(routes: tuple[Route, ...]) -> Loop:
 
 
 def _with_larger_blocks(dims: Ints) -> Ints:
-    """A call of a body costs as much as a dozen elements, so a longer third dim replaces a short second."""
+    """A call of a body costs as much as a dozen elements, so longer dims replace short ones in its block."""
     if dims.shape[2] > 2:
         sizes = dims[:, 0]
-        small = (sizes[:, 0] * sizes[:, 1] < _SMALL_BLOCK) & (sizes[:, 2] > sizes[:, 1])
+        single = sizes[:, 0] == 1
+        dims[single] = np.roll(dims[single], -1, axis=2)
+        # Each index of the second dim then makes a pass of its own: they must be few, or stay in the cache.
+        is_cheap = (sizes[:, 1] <= _MOST_PASSES) | (sizes[:, 2] <= _CACHED_ROWS)
+        small = (sizes[:, 0] * sizes[:, 1] < _SMALL_BLOCK) & (sizes[:, 2] > sizes[:, 1]) & is_cheap
         dims[small, :, 1:3] = dims[small, :, 2:0:-1]
     return dims
 

@@ -137,8 +137,8 @@ def _mask_rows(
     _, itemsize, slope = _steps(table, 0)
     source_pitch, target_pitch, row_slope = _steps(table, 1)
     size = width * itemsize
-    # A tall matrix is mostly uniform rows, which are one run if nothing lies between them.
-    joined = rows > width and target_pitch == size and (source_pitch == size or not copying)
+    # Rows that the diagonal misses are uniform, and one run if nothing lies between them.
+    joined = rows + abs(margin) > width + 2 and target_pitch == size and (source_pitch == size or not copying)
     while rows:
         count = _uniform_rows(margin, slope, row_slope, width, rows) if joined else 1
         first, stop = _kept(margin, slope, width)
@@ -225,7 +225,11 @@ def make_mask_elements(itemsize: int) -> Body:
                     first, stop = _kept(margin + row * row_slope + left * slope, slope, across)
                     for column in range(first, stop if copying else first):
                         move(line + column * target_step, origin + column * source_step, itemsize)
-                    for column in range(0 if first else stop, first if first else across):
+                    first, stop = (0, first) if first else (stop, across)
+                    if target_step == itemsize:
+                        _zero_run(line + first * itemsize, (stop - first) * itemsize)
+                        continue
+                    for column in range(first, stop):
                         clear(line + column * target_step, itemsize)
 
     return mask_elements

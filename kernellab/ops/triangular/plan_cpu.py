@@ -25,6 +25,7 @@ matrices, a pattern of `LENGTH` bytes or a list of `LENGTH` elements whose first
 SIZE, SOURCE, TARGET, SLOPE, FIELDS = range(5)
 
 _BYTES_PER_THREAD = 192 << 10
+_ELEMENT_COST, _ROW_COST = 8, 128
 _SHORT_ROW_BYTES = 128
 _LARGEST_PATTERN_BYTES = 8 << 10
 _LEAST_PATTERN_BYTES = 1 << 10
@@ -104,7 +105,16 @@ def plan_loop(path: Path[Walk], walk: Walk) -> Loop:
     header[RANK], header[ITEMS] = len(dims), math.prod(dim.size for dim in dims)
     fields = [field for dim in dims for field in _in_bytes(dim, walk.itemsize)]
     table = np.concatenate([np.array(header + fields, np.int64), extra])
-    return Loop(table, header[ITEMS], walk.bytes // _BYTES_PER_THREAD)
+    return Loop(table, header[ITEMS], _work(path, walk) // _BYTES_PER_THREAD)
+
+
+def _work(path: Path[Walk], walk: Walk) -> int:
+    """The bytes that a plain copy would move in the same time."""
+    if path is PATTERN:
+        return walk.bytes
+    if path is LISTED or path is ELEMENTS:
+        return max(walk.bytes, walk.bytes // walk.itemsize * _ELEMENT_COST)
+    return walk.bytes + walk.elements // walk.dims[0].size * _ROW_COST
 
 
 def _in_bytes(dim: Dim, itemsize: int) -> Dim:

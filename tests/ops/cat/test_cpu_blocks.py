@@ -34,6 +34,12 @@ def test_single_words_are_not_runs():
     check_cat(tensors, 1)
 
 
+def test_a_block_of_single_words_takes_in_the_third_dim():
+    tensors = [values(500, 1, 1).expand(500, 6, 1)] * 2
+    assert loop_for(tensors, 2).table[HEADER + DIMS :][:3].tolist() == [6, 500, 1]
+    check_cat(tensors, 2)
+
+
 def test_a_long_third_dim_takes_the_place_of_a_short_second():
     tensors = [values(30_001, 3, 2).mT] * 2
     assert loop_for(tensors, 0).table[HEADER + DIMS :][:3].tolist() == [3, 30_001, 2]

@@ -98,3 +98,9 @@ def test_on_the_cpu_an_input_that_is_fastest_along_a_short_batch_dim(side, path)
     assert kl.explain(kl.triu, tensor).path == path
     check_copy(True, tensor)
     check_copy(False, tensor, -2)
+
+
+def test_on_the_cpu_short_rows_count_for_more_than_their_bytes(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    short, long = (torch.ones(shape, dtype=torch.bool).mT for shape in ((144, 43, 43), (144, 43 * 43)))
+    assert [kl.explain(kl.tril, tensor, -33).launches[0].workers for tensor in (short, long.mT)] == [2, 1]
