@@ -55,7 +55,7 @@ def test_four_processes_fill_a_cold_cache_which_is_then_damaged(case, tmp_path):
     assert max(process.result() for process in racing) > 0
     assert count(runner=run_afresh) == 0
 
-    files = sorted(path for path in tmp_path.rglob("*") if path.suffix in (".nbc", ".cubin"))
+    files = sorted(path for path in tmp_path.rglob("*") if path.suffix in (".nbc", ".cubin", ".bin"))
     for index, file in enumerate(files):
         file.write_bytes(list(DAMAGE.values())[index % len(DAMAGE)](file.read_bytes()))
     assert count() > 0

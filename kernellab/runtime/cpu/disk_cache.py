@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _PACKAGE = Path(__file__).resolve().parents[2]
@@ -25,7 +26,7 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 def attach(compilable: Any, function: Any) -> None:
     """Give a dispatcher or a C function a cache, unless no folder can be written."""
     try:
-        cache = FunctionCache(function)
+        cache = _QuickCache(function)
     except (RuntimeError, OSError):
         return
     locator = cache._impl.locator
@@ -33,6 +34,13 @@ def attach(compilable: Any, function: Any) -> None:
     stamp = (numba.__version__, locator.get_source_stamp(), _source_digest())
     cache._cache_file = _SealedFiles(Path(cache.cache_path), function.__qualname__, repr(stamp).encode())
     compilable._cache = cache
+
+
+class _QuickCache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, which is half of a warm first call."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _SealedFiles:

@@ -13,15 +13,17 @@ import struct
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_size_t, c_uint, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 
 from kernellab.runtime.gpu import driver
-from kernellab.runtime.gpu.interpreter import interpret, typed
+from kernellab.runtime.gpu.binaries import binary_for
+from kernellab.runtime.gpu.interpreter import interpret, triton_lock, typed
 from kernellab.runtime.gpu.variant import Variant, compile_for
 from kernellab.runtime.torch_state import current_stream
+from kernellab.runtime.triton_cache import checked_cache
 
 Launch = Callable[..., None]
 
@@ -45,10 +47,10 @@ def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device
     if device.type == "cpu":
         return functools.partial(_interpret, variant, grid, fixed)
     driver.ensure_context(device.index)
-    function = _load_directly(variant, device.index) if launches_directly() else None
-    if function is None:
+    loaded = _load_directly(variant, device.index) if launches_directly() else None
+    if loaded is None:
         return _through_triton(variant, grid, fixed, device.index)
-    return _through_driver(variant, function, grid, fixed, device.index)
+    return _through_driver(variant, loaded, grid, fixed, device.index)
 
 
 def launches_directly() -> bool:
@@ -72,15 +74,21 @@ def _interpret(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], 
     interpret(variant.kernel, grid, {**arguments, **variant.constants}, variant)
 
 
+def _capability(device: int) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
 @functools.cache
 def _compiled(variant: Variant, device: int) -> Any:
-    major, minor = torch.cuda.get_device_capability(device)
-    return compile_for(variant, 10 * major + minor)
+    return compile_for(variant, _capability(device))
 
 
 def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: int) -> Launch:
-    with driver.despite_capture():
-        run = _compiled(variant, device)[grid]
+    compiled = _compiled(variant, device)
+    # The first use builds the launcher, in the cache.
+    with driver.despite_capture(), triton_lock, checked_cache():
+        run = compiled[grid]
     leading_count = _parameters(variant)[1] - len(fixed)
     nested = _nest(variant, (*[0] * leading_count, *fixed))
     # Only the arguments that hold a leading value are put together again at each launch.
@@ -98,7 +106,7 @@ def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[flo
         triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.uint8, device=f"cuda:{device}"))
         launch(*leading)
 
-    if _compiled(variant, device).metadata.global_scratch_size:
+    if compiled.metadata.global_scratch_size:
         # In a copy of the context, so that an allocator of the user's own stays in place.
         return lambda *leading: contextvars.copy_context().run(launch_with_scratch, *leading)
     return launch
@@ -115,21 +123,25 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
+class _Loaded(NamedTuple):
+    function: c_void_p
+    shared_bytes: int
+
+
 @functools.cache
-def _load_directly(variant: Variant, device: int) -> c_void_p | None:
-    """The kernel's handle, or None if it needs something that only Triton's launcher provides."""
-    compiled = _compiled(variant, device)
-    needs = compiled.metadata
-    if needs.global_scratch_size or needs.profile_scratch_size or needs.num_ctas != 1:
+def _load_directly(variant: Variant, device: int) -> _Loaded | None:
+    """None if the kernel needs Triton's launcher."""
+    binary = binary_for(variant, _capability(device))
+    if not binary.self_contained:
         return None
     cuda = driver.library()
     module, function = c_void_p(), c_void_p()
     with driver.despite_capture():
-        driver.check(cuda.cuModuleLoadData(byref(module), compiled.asm["cubin"]))
-        driver.check(cuda.cuModuleGetFunction(byref(function), module, needs.name.encode()))
-        if needs.shared > _DEFAULT_SHARED_MEMORY:
-            driver.check(cuda.cuFuncSetAttribute(function, _DYNAMIC_SHARED_MEMORY, needs.shared))
-    return function
+        driver.check(cuda.cuModuleLoadData(byref(module), binary.code))
+        driver.check(cuda.cuModuleGetFunction(byref(function), module, binary.name.encode()))
+        if binary.shared_bytes > _DEFAULT_SHARED_MEMORY:
+            driver.check(cuda.cuFuncSetAttribute(function, _DYNAMIC_SHARED_MEMORY, binary.shared_bytes))
+    return _Loaded(function, binary.shared_bytes)
 
 
 @functools.cache
@@ -141,8 +153,9 @@ def _parameters(variant: Variant) -> tuple[struct.Struct, int]:
 
 
 def _through_driver(
-    variant: Variant, function: c_void_p, grid: tuple[int, ...], fixed: Sequence[float], device: int
+    variant: Variant, loaded: _Loaded, grid: tuple[int, ...], fixed: Sequence[float], device: int
 ) -> Launch:
+    function, shared_bytes = loaded
     packing, count = _parameters(variant)
     leading_count = count - len(fixed)
     parameters = ctypes.create_string_buffer(packing.size)
@@ -152,7 +165,7 @@ def _through_driver(
         _PARAMETER_BUFFER, ctypes.addressof(parameters), _PARAMETER_BUFFER_SIZE, ctypes.addressof(size), None
     )
     extra.keeps_alive = size  # type: ignore[attr-defined]
-    config = _LaunchConfig(grid, (32 * variant.warps, 1, 1), _compiled(variant, device).metadata.shared)
+    config = _LaunchConfig(grid, (32 * variant.warps, 1, 1), shared_bytes)
     config_address = byref(config)
     pack_leading = struct.Struct(f"{leading_count}q").pack_into
     launch_kernel = driver.library().cuLaunchKernelEx

@@ -3,6 +3,7 @@
 Argument types are spelled out, so Triton never specialises on a value and a new shape compiles nothing.
 """
 
+import dis
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,6 +37,15 @@ class Variant:
     registers: int | None = None
     """The most that a thread may use, so that more programs fit a multiprocessor at once."""
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {
+            "num_warps": self.warps,
+            "num_stages": self.stages,
+            "maxnreg": self.registers,
+            "enable_fp_fusion": True,
+        }
+
 
 class Constants:
     """Several constants as one argument, which a kernel reads as attributes. They may be Triton functions."""
@@ -53,25 +63,29 @@ class Constants:
         return self.cache_key
 
 
-def compile_for(variant: Variant, capability: int) -> Any:
-    """Compile for a compute capability, such as 90 for an H100. It needs no GPU."""
-    if not isinstance(variant.kernel, triton.JITFunction):
+def source_key(kernel: Any) -> str:
+    """Triton's hash of a kernel and its helpers. In 3.6 that varies, unless the helpers were hashed first."""
+    if not isinstance(kernel, triton.JITFunction):
         raise RuntimeError(
             "TRITON_INTERPRET=1 keeps Triton from compiling for a GPU. Unset it; "
             "`with kernellab.backend('triton')` interprets single calls on CPU tensors."
         )
+    if kernel.hash is None:
+        names = (step.argval for step in dis.get_instructions(kernel.fn) if step.opname == "LOAD_GLOBAL")
+        for helper in map(kernel.fn.__globals__.get, names):
+            if isinstance(helper, triton.JITFunction) and helper is not kernel:
+                source_key(helper)
+    with triton_lock, undisturbed():
+        return str(kernel.cache_key)
+
+
+def compile_for(variant: Variant, capability: int) -> Any:
+    """Compile for a compute capability, such as 90 for an H100. It needs no GPU."""
+    source_key(variant.kernel)
     signature = {**variant.kinds, **dict.fromkeys(variant.constants, "constexpr")}
     with triton_lock, checked_cache():
-        return triton.compile(
-            ASTSource(variant.kernel, signature, dict(variant.constants)),
-            target=GPUTarget("cuda", capability, 32),
-            options={
-                "num_warps": variant.warps,
-                "num_stages": variant.stages,
-                "maxnreg": variant.registers,
-                "enable_fp_fusion": True,
-            },
-        )
+        source = ASTSource(variant.kernel, signature, dict(variant.constants))
+        return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=variant.options)
 
 
 def triton_dtype(dtype: torch.dtype) -> Any:
