@@ -50,3 +50,11 @@ def test_a_torch_that_cannot_be_read_is_read_in_python(monkeypatch):
     assert tensor_fields.make_survey() is None
     monkeypatch.setattr(survey, "_compiled_survey", lambda: survey.survey_in_python)
     assert kl.cat([torch.tensor([index]) for index in range(20)]).tolist() == list(range(20))
+
+
+def test_a_list_of_several_dtypes_is_read_too(compiled):
+    dtypes = (torch.float16, torch.int64, torch.bool, torch.float32)
+    views = [torch.empty(64, dtype=dtype)[16:19] for dtype in dtypes]
+    assert compiled(tuple(views))[1].tolist() == [view.data_ptr() for view in views]
+    assert len({compiled((views[0], view))[0] for view in views}) == len(views)
+    assert compiled((views[0], torch.empty(3, dtype=torch.float8_e5m2))) is None

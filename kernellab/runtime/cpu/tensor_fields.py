@@ -25,21 +25,28 @@ Words = npt.NDArray[np.int64]
 (_ITEMS, _TYPE, _TENSOR, _PARAMETER, _IMPL, _STORAGE, _DATA, _REQUIRES_GRAD, _RANK, _KEYS, _KEY_MASK) = range(
     11
 )
+_ITEMSIZES = 11
+"""From here on, the fields give the size of an element by the number of its dtype, or 0."""
 _INLINE_DIMS = 5
 # In words after the rank: sizes, strides, storage offset, element count, then dtype and device in one word.
 _STORAGE_OFFSET = 1 + 2 * _INLINE_DIMS
 _KIND = _STORAGE_OFFSET + 2
 _KIND_MASK = (1 << 32) - 1
+_DTYPE_MASK = 0xFF
 _IMPL_WORDS = 23
 _HEADER = 3
-_DECLINED = -1
+_DECLINED, _TRACKED, _MIXED = -1, 1, 2
+_PROMOTED = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128),
+)
 
 
 def _read_fields(
     fields: Words, items: int, itemsize: int, rank: int, addresses: Words, fingerprint: Words
 ) -> int:
-    """Fill `addresses` and `fingerprint` from a tuple of tensors of one kind and rank, or decline."""
-    tracked = 0
+    """Fill `addresses` and `fingerprint` from a tuple of tensors that differ at most in dtype and layout."""
+    flags = 0
     at = _HEADER
     for index in range(len(addresses)):
         tensor = pointer(pointer(items, np.int64)[fields[_ITEMS] + index], np.int64)
@@ -54,19 +61,24 @@ def _read_fields(
             fingerprint[0] = keys
             fingerprint[1] = kind
             fingerprint[2] = rank
-        if keys != fingerprint[0] or kind != fingerprint[1] or dims[0] != rank or not impl[fields[_STORAGE]]:
+        other = kind ^ fingerprint[1]
+        size = fields[_ITEMSIZES + (kind & _DTYPE_MASK)] if other else itemsize
+        if keys != fingerprint[0] or other > _DTYPE_MASK or dims[0] != rank:
             return _DECLINED
-        tracked |= call(fields[_REQUIRES_GRAD], (impl_address,)) & 1 if fields[_REQUIRES_GRAD] else 1
+        if not size or not impl[fields[_STORAGE]]:
+            return _DECLINED
+        flags |= call(fields[_REQUIRES_GRAD], (impl_address,)) & 1 if fields[_REQUIRES_GRAD] else _TRACKED
+        flags |= _MIXED if other else 0
 
         sizes = pointer(impl_address + 8 * fields[_RANK] + 8 if rank <= _INLINE_DIMS else dims[1], np.int64)
         data = pointer(impl[fields[_STORAGE]], np.int64)[fields[_DATA]]
-        addresses[index] = data + dims[_STORAGE_OFFSET] * itemsize
-        fingerprint[at] = addresses[index] & (ALIGNMENT - 1) if data else -1
+        addresses[index] = data + dims[_STORAGE_OFFSET] * size
+        fingerprint[at] = addresses[index] & (ALIGNMENT - 1) | other * ALIGNMENT if data else -1
         for dim in range(rank):
             fingerprint[at + 1 + dim] = sizes[dim]
             fingerprint[at + 1 + rank + dim] = sizes[max(rank, _INLINE_DIMS) + dim]
         at += 1 + 2 * rank
-    return tracked
+    return flags
 
 
 def decode(fingerprint: bytes) -> tuple[Words, Words, Words]:
@@ -102,8 +114,11 @@ def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
         rank = first.ndim
         addresses = empty(len(tensors), int64)
         fingerprint = empty(_HEADER + len(tensors) * (1 + 2 * rank), int64)
-        tracked = read(fields, id(tensors), first.itemsize, rank, addresses, fingerprint)
-        return None if tracked == _DECLINED else (fingerprint.tobytes(), addresses, tracked)
+        flags = read(fields, id(tensors), first.itemsize, rank, addresses, fingerprint)
+        if 0 <= flags < _MIXED:
+            return fingerprint.tobytes(), addresses, flags
+        # Only a fingerprint of one dtype is plain bytes, which planners may decode.
+        return None if flags == _DECLINED else ((fingerprint.tobytes(),), addresses, flags & _TRACKED)
 
     return survey if _agrees_with_torch(survey) else None
 
@@ -138,6 +153,10 @@ def _find_fields() -> Words:
     keys = torch._C._dispatch_keys(plain).raw_repr()
     with torch.inference_mode():
         autograd_keys = keys ^ torch._C._dispatch_keys(_sample(1)).raw_repr()
+    itemsizes = [0] * (_DTYPE_MASK + 1)
+    for dtype in _PROMOTED:
+        sample = _sample(1, dtype=dtype)
+        itemsizes[_words(sample._cdata, _IMPL_WORDS)[rank + _KIND] & _DTYPE_MASK] = dtype.itemsize
     return np.array(
         [
             tuple.__basicsize__ // 8,
@@ -151,6 +170,7 @@ def _find_fields() -> Words:
             rank,
             impl.index(keys),
             ~autograd_keys,
+            *itemsizes,
         ]
     )
 
@@ -165,5 +185,9 @@ def _agrees_with_torch(survey: Callable[[tuple[Any, ...]], Survey | None]) -> bo
         if tuple(sizes[0]) != view.shape or tuple(strides[0]) != view.stride():
             return False
     plain = _sample(2, dtype=torch.complex64)
-    others = (plain.conj(), torch._neg_view(plain), _sample(2), plain.to("meta"), plain[None], None)
-    return survey((plain, plain[1:])) is not None and not any(survey((plain, other)) for other in others)
+    others = (plain.conj(), torch._neg_view(plain), plain.to("meta"), plain[None], None)
+    mixed = (plain, plain[1:], _sample(4, dtype=torch.int16)[3:])
+    found = survey(mixed)
+    if found is None or isinstance(found[0], bytes) or list(found[1]) != [one.data_ptr() for one in mixed]:
+        return False
+    return not any(survey((plain, other)) for other in others)
