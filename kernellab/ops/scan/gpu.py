@@ -9,9 +9,11 @@ import triton.language as tl
 
 from kernellab.ops.scan.gpu_kernels import scan_chunks
 from kernellab.ops.scan.gpu_rules import functions_of
+from kernellab.ops.scan.gpu_walk import walk_lines
 from kernellab.ops.scan.plan_gpu import Kernel, Launch
 from kernellab.ops.scan.plan_gpu_paths import field_dtypes, words_in
 from kernellab.ops.scan.plan_gpu_sides import Side
+from kernellab.runtime.boxes import argument_lengths
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.scratch import zeroed_words
 from kernellab.runtime.gpu.variant import Constants, Kind, Variant, triton_dtype
@@ -35,20 +37,23 @@ def bind(launch: Launch, device: torch.device) -> Run:
 @functools.cache
 def variant_of(kernel: Kernel) -> Variant:
     index, tile = f"i{kernel.bits}", kernel.tile
-    names = scan_chunks.arg_names
-    kinds: dict[str, Kind] = dict.fromkeys(names[: names.index("RULE")], index)
-    kinds.update(dict.fromkeys(names[: names.index("rows")], "i64"), line=(index,) * 3)
-    for name, room in zip(names[names.index("source_rows") :], kernel.rooms, strict=False):
-        kinds[name] = (index,) * (1 + 3 * room)
-    shape = {name: getattr(tile, name) for name in ("run", "groups", "rows", "columns", "fan")}
-    fenced = kernel.segmented or kernel.source.by_rows or kernel.target.by_rows
+    function = walk_lines if kernel.walks else scan_chunks
+    names = function.arg_names[: function.arg_names.index("RULE")]
+    kinds: dict[str, Kind] = dict.fromkeys(names, index)
+    kinds.update(dict.fromkeys(names[: names.index("scratch") + 1], "i64"))
+    lengths = (
+        argument_lengths(*kernel.rooms) if kernel.walks else (3, *(1 + 3 * room for room in kernel.rooms))
+    )
+    kinds.update(zip(names[-len(lengths) :], ((index,) * length for length in lengths), strict=True))
+    shape = {name: getattr(tile, name) for name in ("run", "groups", "rows", "columns", "fan", "narrow")}
+    fenced = tile.narrow or kernel.source.by_rows or kernel.target.by_rows
     constants = {
         "RULE": _rule(kernel),
         "TILE": Constants(**shape, segmented=kernel.segmented, flipped=kernel.flipped, fenced=fenced),
         "SOURCE": _side(kernel.source),
         "TARGET": _side(kernel.target),
     }
-    return Variant(scan_chunks, kinds, constants, tile.warps, stages=1, registers=tile.registers)
+    return Variant(function, kinds, constants, tile.warps, stages=1, registers=tile.registers)
 
 
 def _rule(kernel: Kernel) -> Constants:

@@ -14,7 +14,7 @@ from kernellab.runtime.gpu.division import divide
 
 @triton.jit
 def _offset(index: tl.tensor, steps: tl.tuple) -> tl.tensor:
-    """See `plan_gpu_sides.steps_of`."""
+    """See `runtime.division.steps_of`."""
     offset = index * steps[0]
     for dim in tl.static_range(len(steps) // 3):
         offset += divide(index, steps[3 * dim + 1], steps[3 * dim + 2]) * steps[3 * dim + 3]
@@ -35,7 +35,7 @@ def _reach(
     at = tl.arange(0, TILE.rows * TILE.columns)
     if SIDE.by_rows:
         down, across = at % TILE.rows, at // TILE.rows
-    elif TILE.segmented:
+    elif TILE.narrow:
         down, across = at // TILE.columns, at % TILE.columns
     else:
         down = at // TILE.columns % TILE.groups * TILE.run + at // (TILE.columns * TILE.groups)
@@ -78,7 +78,7 @@ def _as_tile(flat: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tens
     flat = _flip_vectors(flat, SIDE, TILE)
     if SIDE.by_rows:
         tile = tl.permute(tl.reshape(flat, (TILE.columns, TILE.groups, TILE.run)), (2, 1, 0))
-    elif TILE.segmented:
+    elif TILE.narrow:
         tile = tl.permute(tl.reshape(flat, (TILE.groups, TILE.run, TILE.columns)), (1, 0, 2))
     else:
         tile = tl.reshape(flat, (TILE.run, TILE.groups, TILE.columns))
@@ -93,21 +93,25 @@ def _as_flat(tile: tl.tensor, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tens
         tile = fence(tile)
     if SIDE.by_rows:
         tile = tl.permute(tile, (2, 1, 0))
-    elif TILE.segmented:
+    elif TILE.narrow:
         tile = tl.permute(tile, (1, 0, 2))
     return _flip_vectors(tl.reshape(tile, (TILE.rows * TILE.columns,)), SIDE, TILE)
 
 
 @triton.jit
-def _widened(stored: tl.tensor) -> tl.tensor:
-    """To at least 32 bits. A tile changes hands in that width, and not in a wider accumulator's."""
+def widened(stored: tl.tensor, PART: tl.constexpr, SIDE: tl.constexpr) -> tl.tensor:
+    """The value of a real or an imaginary part, in the 32 bits or more in which it changes hands."""
     if stored.dtype.itemsize < 4:
         stored = stored.to(tl.float32 if stored.dtype.is_floating() else tl.int32)
+    if SIDE.negated != (SIDE.conjugated * PART):
+        stored = -stored
+    if SIDE.is_bool:
+        stored = tl.where(stored != 0, 1, 0)
     return stored
 
 
 @triton.jit
-def _converted(number: tl.tensor, TARGET: tl.constexpr, RULE: tl.constexpr) -> tl.tensor:
+def converted(number: tl.tensor, TARGET: tl.constexpr, RULE: tl.constexpr) -> tl.tensor:
     """To the result's dtype first, as torch does, and then to the accumulator's."""
     if TARGET.dtype.is_floating() and TARGET.dtype.itemsize < 8:
         number = number.to(tl.float32).to(TARGET.dtype)
@@ -146,19 +150,12 @@ def load(
         stored = _load_part(base, place, steps, False, SIDE, TILE)
     else:
         stored = _load_part(base, place, steps, True, SIDE, TILE)
-    real = _widened(stored)
-    if SIDE.negated:
-        real = -real
-    if SIDE.is_bool:
-        real = tl.where(real != 0, 1, 0)
-    parts = (_converted(_as_tile(real, SIDE, TILE), TARGET, RULE),)
+    parts = (converted(_as_tile(widened(stored, 0, SIDE), SIDE, TILE), TARGET, RULE),)
     if TARGET.parts == 2 and SIDE.parts == 1:
         parts += (tl.zeros_like(parts[0]),)
     elif TARGET.parts == 2:
-        imaginary = _widened(_load_part(base + 1, place, steps, True, SIDE, TILE))
-        if SIDE.negated != SIDE.conjugated:
-            imaginary = -imaginary
-        parts += (_converted(_as_tile(imaginary, SIDE, TILE), TARGET, RULE),)
+        imaginary = widened(_load_part(base + 1, place, steps, True, SIDE, TILE), 1, SIDE)
+        parts += (converted(_as_tile(imaginary, SIDE, TILE), TARGET, RULE),)
     return parts
 
 

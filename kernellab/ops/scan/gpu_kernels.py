@@ -1,4 +1,4 @@
-"""The one Triton kernel of all scans. `plan_gpu` explains stretches, chunks and tiles."""
+"""The Triton kernel that scans tiles, by any rule. `plan_gpu` explains stretches, chunks and tiles."""
 
 import triton
 import triton.language as tl

@@ -59,6 +59,12 @@ class Lines:
         return min((self.along, *self.others), key=lambda dim: dim.source or math.inf)
 
     @property
+    def crossed(self) -> bool:
+        """Whether lines that are neighbours in the target are far apart in the source."""
+        first = self.others[0]
+        return first.source > 0 and any(0 < dim.source < first.source for dim in self.others)
+
+    @property
     def source_bytes(self) -> int:
         return self.length * self.count * self.rule.sources * self.source.dtype.itemsize
 

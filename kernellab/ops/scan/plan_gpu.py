@@ -1,4 +1,4 @@
-"""Which rows each program of the one Triton kernel takes.
+"""Which rows each program of the tiled Triton kernel takes.
 
 The kernel sees a matrix and scans down its columns. Where few lines run side by side, the lines of all outer
 dims follow one another down that matrix as *segments*. The rows are cut into *stretches* of whole segments,
@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from kernellab.ops.scan import plan_gpu_paths as paths
 from kernellab.ops.scan.lines import Lines, size_of
-from kernellab.ops.scan.plan_gpu_paths import COLUMNS, FEW_COLUMNS, ROWS, TURNED, Tile
-from kernellab.ops.scan.plan_gpu_sides import Axis, Side, axis_of, steps_of, takes_vectors
+from kernellab.ops.scan.plan_gpu_paths import COLUMNS, FEW_COLUMNS, ROWS, TURNED, WALKS, Tile
+from kernellab.ops.scan.plan_gpu_sides import Axis, Side, axis_of, takes_vectors
+from kernellab.ops.scan.plan_gpu_walk import plan_walk
 from kernellab.ops.scan.rules import Rule
-from kernellab.runtime.division import reciprocal
+from kernellab.runtime.division import reciprocal, steps_of
 from kernellab.runtime.explanation import Step
 from kernellab.runtime.guards import Path
 
@@ -44,6 +45,7 @@ class Kernel(NamedTuple):
     bits: int
     rooms: tuple[int, ...]
     """Dims beyond the first in the source's rows and columns, and in the target's."""
+    walks: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,23 @@ def tiles_in_chunk(lines: Lines, tile: Tile, in_stretch: int, strips: int, words
     return in_stretch if walks else tiles
 
 
+def _bits(lines: Lines) -> int:
+    reach = max(layout.span // layout.dtype.to_real().itemsize for layout in (lines.source, lines.target))
+    return 32 if max(reach, lines.length * lines.count) + _OVERRUN < 2**31 else 64
+
+
+def _walk(lines: Lines) -> Launch:
+    source, target = (
+        Side(layout.dtype, layout.negated, layout.conjugated, False, 1)
+        for layout in (lines.source, lines.target)
+    )
+    tile, bits = paths.choose_tile(WALKS, lines, 1, False), _bits(lines)
+    rank = 1 << max(len(lines.source.shape) - 2, 0).bit_length()
+    kernel = Kernel(lines.rule, tile, source, target, False, False, bits, (rank,), walks=True)
+    programs, arguments = plan_walk(lines, tile, rank, bits)
+    return Launch(lines, kernel, programs, 1, -(-lines.length // tile.rows), 0, arguments)
+
+
 def _kernel(
     path: Path[Lines], lines: Lines, axes: list[Axis], by_rows: tuple[bool, bool], rows: int
 ) -> Kernel:
@@ -126,10 +145,15 @@ def _kernel(
     segmented = path in (ROWS, FEW_COLUMNS)
     if path is ROWS and all(vectors) and not (flipped and rows % lanes):
         segmented = _stretch(lines, rows, lanes, paths.choose_tile(path, lines, lanes, False)) > lines.length
-    reach = max(layout.span // layout.dtype.to_real().itemsize for layout in layouts)
-    bits = 32 if max(reach, lines.length * lines.count) + _OVERRUN < 2**31 else 64
+    elif rows == lines.length and len(axes[1]) == 1 and not (flipped and rows % lanes):
+        segmented = False
+    bits = _bits(lines)
     room = (1 << max(len(lines.source.shape) - 1, 1).bit_length()) - 1
-    always = {ROWS: (not vectors[0], 0, 0, 0), FEW_COLUMNS: (1, 1, 0, 0), TURNED: (0, 1, 0, 1)}
+    always = {
+        ROWS: (segmented and not vectors[0], 0, 0, 0),
+        FEW_COLUMNS: (segmented, segmented, 0, 0),
+        TURNED: (0, 1, 0, 1),
+    }
     wanted = zip(axes, always.get(path, always[TURNED]), strict=True)
     rooms = tuple(room if len(axis) > 1 or anyway else 0 for axis, anyway in wanted)
     tile = paths.choose_tile(path, lines, source.lanes, segmented)
@@ -137,6 +161,8 @@ def _kernel(
 
 
 def plan_launch(path: Path[Lines], lines: Lines) -> Launch:
+    if path is WALKS:
+        return _walk(lines)
     row_dims, column_dims, by_rows = paths.arrange(path, lines)
     rows, columns = size_of(row_dims), size_of(column_dims)
     axes = [axis_of(dims, side) for side in (1, 2) for dims in (row_dims, column_dims)]

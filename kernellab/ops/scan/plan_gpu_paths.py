@@ -12,7 +12,8 @@ from kernellab.runtime.layout import ALIGNMENT
 
 _MOST_NARROW = 8
 _LEAST_TO_TURN = 32
-_MANY_COLUMNS = 1 << 17
+_MANY_LINES = 1 << 17
+_LONGEST_WALK = 2048
 
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",
@@ -39,14 +40,33 @@ _CROSSED = Guard[Lines](
     lambda lines: "the input does not run across the result, or too few lines do",
 )
 
+
+def _enough_walkers(lines: Lines) -> bool:
+    """Few threads cannot keep memory busy, but the alternatives are dearer for indices and crossed lines."""
+    if lines.length < 64:
+        return True
+    if lines.rule.indexed:
+        return lines.count >= _MANY_LINES // 8
+    # A sum's error grows with the length of the walk.
+    return lines.count >= _MANY_LINES // (4 if lines.crossed else 1) and lines.length <= _LONGEST_WALK
+
+
+_WALKABLE = Guard[Lines](
+    "short lines, or very many",
+    _enough_walkers,
+    lambda lines: f"{lines.count:,} lines of {lines.length:,} would leave too few threads with too much each",
+)
+
 TURNED = Path("turned tiles", (_CROSSED, _LONG))
+WALKS = Path("walks", (_WIDE, _WALKABLE))
 COLUMNS = Path("columns", (_WIDE,))
 FEW_COLUMNS = Path("few columns", (_SIDE_BY_SIDE,))
 ROWS = Path[Lines]("rows")
-PATHS = (TURNED, COLUMNS, FEW_COLUMNS, ROWS)
+PATHS = (TURNED, WALKS, COLUMNS, FEW_COLUMNS, ROWS)
 
 DETAILS = {
     TURNED.name: "tiles transposed on the chip",
+    WALKS.name: "each thread walks along whole lines",
     COLUMNS.name: "tiles of many lines side by side",
     FEW_COLUMNS.name: "tiles of a few lines side by side, running on through the outer dims",
     ROWS.name: "tiles along the lines, running on from one into the next",
@@ -74,6 +94,11 @@ class Tile(NamedTuple):
     @property
     def rows(self) -> int:
         return self.run * self.groups
+
+    @property
+    def narrow(self) -> bool:
+        """Whether a warp would touch parts of sectors if each thread loaded its own run."""
+        return self.columns <= _MOST_NARROW
 
     @property
     def fan(self) -> int:
@@ -114,24 +139,35 @@ def lanes_for(path: Path[Lines], lines: Lines) -> int:
     return 1 if path is not COLUMNS else 2 if lines.target.dtype.itemsize >= 8 else 4
 
 
+def _scalar_run(words: int) -> int:
+    return min(32 // words, 16)
+
+
 def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
     """A program spends most of its life waiting, so its threads hold as much as leaves room for others."""
     fields = field_dtypes(lines.rule, lines.target.dtype)
     words = 1 << (words_in(fields) - 1).bit_length()
-    if path is ROWS and words == 1 and not segmented and lines.source.dtype.itemsize == 4:
+    if path is ROWS and lanes > 1 and words == 1 and not segmented and lines.source.dtype.itemsize == 4:
         # Two runs a thread: added up in one, 64 equal float32 values can be off by more than a millionth.
         return Tile(32, 256, 1, 4, registers=128, waits=2)
     if path is ROWS and lanes == 1:
-        return Tile(max(16 // words, 4), 128, 1, 4)
+        return Tile(_scalar_run(words), 64, 1, 2)
+    if path is ROWS and segmented and lines.source.dtype.itemsize == 2:
+        return Tile(min(64 // words, 32), 64, 1, 2)
     if path is ROWS:
         return Tile(min(64 // words, 32), 128, 1, 4, registers=80 if words == 1 and not segmented else None)
     if path is FEW_COLUMNS:
         columns = 4 if lines.width <= 4 else _MOST_NARROW
-        return Tile(max(16 // words, 4), 128 // columns, columns, 4)
+        return Tile(_scalar_run(words), 128 // columns, columns, 4)
+    if path is WALKS:
+        # Long turns keep few threads' loads under way, and complete more of a narrow row's sectors.
+        few = lines.count < _MANY_LINES or (lines.width < 128 and not lines.crossed)
+        turn = 32 if lines.rule.indexed else 16
+        return Tile(turn, 1, 128, 4) if few and lines.length > 8 else Tile(4, 1, 512, 4)
     if path is TURNED:
         return Tile(32 // words, 8, 16, 4)
-    if lines.length < 64 or (lines.count >= _MANY_COLUMNS and lines.length <= 256):
-        return Tile(max(4 // words, 2), 1, 512, 4)
+    if lanes == 1 and fields == [torch.float32]:
+        return Tile(32, 4, 32, 4)
     if lanes == 1:
         return Tile(max(16 // words, 4), 8, 32, 8)
     warps = 4 if len(fields) == 1 else 8

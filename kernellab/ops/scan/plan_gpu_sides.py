@@ -1,13 +1,11 @@
 """How the Triton kernel is told where a tensor's rows and columns lie. It needs no Triton."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
-from kernellab.runtime.division import reciprocal
 from kernellab.runtime.layout import Layout, merge_dims
 
 Axis = list[tuple[int, ...]]
@@ -28,20 +26,6 @@ class Side(NamedTuple):
 
 def axis_of(dims: Sequence[tuple[int, ...]], side: int) -> Axis:
     return merge_dims([(dim[0], dim[side]) for dim in dims]) or [(1, 1)]
-
-
-def steps_of(axis: Axis, room: int, bits: int) -> tuple[int, ...]:
-    """The first stride, then a reciprocal and a jump for each of `room` further dims.
-
-    An offset is `index * stride`, plus a jump for each time that the index has passed the end of a dim.
-    """
-    fields = [axis[0][1]]
-    period = 1
-    for (size, stride), (_, next_stride) in itertools.pairwise(axis):
-        period *= size
-        jump = next_stride - size * stride
-        fields += (*reciprocal(period, bits), (jump + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
-    return (*fields, *[0] * (3 * (room + 1 - len(axis))))
 
 
 def takes_vectors(layout: Layout, rows: Axis, columns: Axis, lanes: int, by_rows: bool) -> bool:

@@ -48,6 +48,7 @@ def random_calls(rank, longest, permuted):
         ("cumsum", "one long line", torch.bfloat16, True),
         ("cummax", "tall", torch.float32, False),
         ("logcumsumexp", "two columns", torch.float32, False),
+        ("cummin", "low and wide", torch.float16, False),
         (RECURRENCE, "transposed input", torch.complex64, False),
     ],
     ids=str,

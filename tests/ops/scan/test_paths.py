@@ -37,9 +37,9 @@ def test_every_rule_on_every_layout(place, name, case, reverse):
         ("cumsum", torch.bfloat16, (2100, 16)),
         ("cumsum", torch.complex64, (4200,)),
         ("cumprod", torch.int64, (1100, 16)),
-        ("cumprod", torch.complex128, (600, 3)),
+        ("cumprod", torch.complex128, (1100, 3)),
         ("cummax", torch.float64, (1100, 16)),
-        ("cummin", torch.int8, (1100, 3)),
+        ("cummin", torch.int8, (2100, 3)),
         ("logcumsumexp", torch.float32, (17_001,)),
         ("logcumsumexp", torch.complex64, (140, 9)),
     ],
@@ -64,7 +64,7 @@ def test_chunks_of_several_tiles(backend, device, monkeypatch, name, case, rever
 
 
 @pytest.mark.parametrize(
-    "case", ["odd long rows", "sliced rows", "batches of few columns", "transposed result"]
+    "case", ["odd long rows", "sliced rows", "batches of few columns", "transposed result", "crossed lines"]
 )
 def test_sixty_four_bit_indices(backend, device, monkeypatch, case):
     forget_plans(monkeypatch)
@@ -72,6 +72,22 @@ def test_sixty_four_bit_indices(backend, device, monkeypatch, case):
     tensor, dim = CASES[case].input("cummax", torch.float32, device), CASES[case].dim
     assert backend == "cpu" or "64-bit" in kl.explain(kl.cummax, tensor, dim).launches[-1].detail
     check("cummax", tensor, dim, reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("cumsum", torch.bool),
+        ("cumprod", torch.complex64),
+        ("cummin", torch.int8),
+        ("logcumsumexp", torch.half),
+    ],
+    ids=str,
+)
+def test_walks_carry_states_of_every_kind(backend, device, name, dtype):
+    tensor = numbers(name, 7, 5, 3, dtype=dtype, device=device).mT.conj()
+    assert backend == "cpu" or kl.explain(getattr(kl, name), tensor, 0).path == "walks"
+    check(name, tensor, 0)
 
 
 def test_a_tree_of_three_levels(backend, device):
@@ -106,7 +122,7 @@ def test_results_streamed_past_the_cache(monkeypatch, case, reverse):
         check(name, CASES[case].input(name, torch.float32, "cpu"), CASES[case].dim, reverse=reverse)
 
 
-@pytest.mark.parametrize("case", ["one long line", "tall"])
+@pytest.mark.parametrize("case", ["one long line", "tall", "low and wide"])
 def test_the_input_may_be_the_target(device, case):
     tensor = CASES[case].input("cumsum", torch.float32, device)
     expected = kl.cumsum(tensor, 0)

@@ -1,0 +1,157 @@
+"""Cutting a strided copy into boxes, for when no two dims are long enough to make a good tile.
+
+A box spans as many of the source's fastest dims, and of the target's, as it takes to make long runs on both
+sides. A program loads it in the source's order, shuffles it on the chip, and stores it in the target's. All
+boxes have one shape, so a program works out the offsets inside a box once, and uses them for several. To
+keep that so, the last box along a dim moves back until it fits. `gpu.boxes` is the kernels' half.
+"""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernellab.runtime.division import reciprocal, steps_of
+from kernellab.runtime.layout import merge_dims
+
+SIZE, SOURCE, TARGET = range(3)
+"""A dim is a size, a stride on each side in elements, and any further strides that its user needs."""
+
+VOLUME, SKEW, LOOPED, EXTENT, SPAN, GRID = range(6)
+COUNT, MAGIC, SHIFT, STEP, LAST, GRID_FIELDS = range(6)
+"""`Boxes.grid` has the first line's fields once, and from `GRID` on the second's for each dim."""
+
+BANKS = 32
+_SECTOR = 32
+# Sectors that two programs each write a part of cost far more than sectors that two programs read.
+_TARGET_RUN_RATIO = 4
+
+
+class Block(NamedTuple):
+    """What one program takes: about so many boxes, of up to `capacity` elements."""
+
+    capacity: int
+    warps: int
+    boxes: int = 1
+
+
+def box_block(itemsize: int) -> Block:
+    """About 16 KiB, all of it loaded before any is stored."""
+    return Block(1024, 4, min(16 // itemsize, 8))
+
+
+@dataclass(frozen=True)
+class Boxes:
+    dims: tuple[tuple[int, ...], ...]
+    """The target's fastest comes first."""
+    extents: tuple[int, ...]
+    load_order: tuple[int, ...]
+    looped: int
+    """The dim along which a program's boxes lie."""
+    span: int
+    """How far they reach along it."""
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def programs(self) -> int:
+        return math.prod(-(-dim[SIZE] // step) for dim, step in zip(self.dims, self._steps, strict=True))
+
+    @property
+    def _steps(self) -> list[int]:
+        return [self.span if at == self.looped else extent for at, extent in enumerate(self.extents)]
+
+    @property
+    def _shuffle(self) -> list[tuple[int, ...]]:
+        """The box in the target's order, with the strides that it has once loaded."""
+        strides, stride = {}, 1
+        for at in self.load_order:
+            strides[at] = stride
+            stride *= self.extents[at]
+        return merge_dims([(extent, strides[at]) for at, extent in enumerate(self.extents)]) or [(1, 1)]
+
+    def grid(self, rank: int, bits: int) -> tuple[int, ...]:
+        """The arguments of `gpu.boxes.find_corner`, for a kernel with room for `rank` dims."""
+        # Threads that read shared memory at a stride with a large power of two would queue at one bank.
+        skew = BANKS - 1 if any(stride % 8 == 0 for _, stride in self._shuffle[:2]) else 0
+        fields = [self.volume, skew, self.looped, self.extents[self.looped], self.span]
+        for dim, extent, step in zip(self.dims, self.extents, self._steps, strict=True):
+            count = -(-dim[SIZE] // step)
+            fields += (count, *reciprocal(count, bits), step, dim[SIZE] - extent)
+        return (*fields, *[0] * (GRID_FIELDS * (rank - len(self.dims))))
+
+    def shuffle(self, rank: int, bits: int) -> tuple[int, ...]:
+        """The steps from an element's place in the store to its place in the load."""
+        return steps_of(self._shuffle, rank - 1, bits)
+
+    def side(self, which: int, rank: int, bits: int) -> tuple[int, ...]:
+        """The arguments of `gpu.boxes.place`. All but the target's follow the order of the load."""
+        order = range(len(self.dims)) if which == TARGET else self.load_order
+        inside = merge_dims([(self.extents[at], self.dims[at][which]) for at in order]) or [(1, 0)]
+        strides = [dim[which] for dim in self.dims]
+        padding = [0] * (rank - len(strides))
+        return (*steps_of(inside, rank - 1, bits), *strides, *padding, strides[self.looped])
+
+
+def argument_lengths(rank: int) -> tuple[int, int, int, int]:
+    """Of `Boxes.grid`, of `Boxes.shuffle`, and of `Boxes.side` for the source and for the target."""
+    return GRID + GRID_FIELDS * rank, 3 * rank - 2, 4 * rank - 1, 4 * rank - 1
+
+
+def one_box(dims: Sequence[tuple[int, ...]]) -> Boxes:
+    """All of the dims, loaded and stored in the order given."""
+    sizes = tuple(dim[SIZE] for dim in dims)
+    return Boxes(tuple(dims), sizes, tuple(range(len(dims))), 0, sizes[0])
+
+
+def cut_into_boxes(dims: Sequence[tuple[int, ...]], itemsize: int, block: Block) -> Boxes:
+    capacity, _, boxes = block
+    dims = sorted((dim for dim in dims if dim[SIZE] > 1), key=lambda dim: dim[TARGET]) or list(dims[:1])
+    sizes, store_order = [dim[SIZE] for dim in dims], range(len(dims))
+    load_order = sorted(store_order, key=lambda at: dims[at][SOURCE] or math.inf)
+    if not dims[0][SOURCE] and sizes[0] >= BANKS:
+        load_order = list(store_order)
+    ones = [1] * len(dims)
+
+    def both(run: int) -> list[int]:
+        return _grown(_grown(ones, sizes, load_order, run), sizes, store_order, run * _TARGET_RUN_RATIO)
+
+    def longest(box: Callable[[int], list[int]]) -> int:
+        return bisect.bisect(range(1, capacity + 1), capacity, key=lambda run: math.prod(box(run)))
+
+    read = _evened(_grown(ones, sizes, load_order, longest(both)), sizes, load_order, itemsize)
+    run = longest(lambda run: _grown(read, sizes, store_order, run))
+    extents = _evened(_grown(read, sizes, store_order, run), sizes, store_order, itemsize)
+
+    counts = [-(-size // extent) for size, extent in zip(sizes, extents, strict=True)]
+    looped = next((at for at in store_order if counts[at] >= boxes), counts.index(max(counts)))
+    each = -(-counts[looped] // -(-counts[looped] // boxes))
+    return Boxes(tuple(dims), tuple(extents), tuple(load_order), looped, each * extents[looped])
+
+
+def _grown(extents: Sequence[int], sizes: Sequence[int], order: Sequence[int], run: int) -> list[int]:
+    """A box that also holds about `run` elements that follow one another in this order."""
+    grown = list(extents)
+    for at in order:
+        grown[at] = max(grown[at], min(sizes[at], run))
+        if grown[at] < sizes[at]:
+            break
+        run //= sizes[at]
+    return grown
+
+
+def _evened(extents: list[int], sizes: Sequence[int], order: Sequence[int], itemsize: int) -> list[int]:
+    """Trims the dim that cuts a run: to whole sectors, and so that the last box overlaps the least."""
+    inner = itemsize
+    for at in order:
+        if extents[at] < sizes[at]:
+            unit = _SECTOR // math.gcd(_SECTOR, inner)
+            unit = unit if sizes[at] % unit == 0 and extents[at] >= unit else 1
+            count = -(-sizes[at] // (extents[at] // unit * unit))
+            extents[at] = -(-sizes[at] // (count * unit)) * unit
+            break
+        inner *= sizes[at]
+    return extents
