@@ -8,6 +8,7 @@ import triton.language as tl
 
 from kernellab.ops.triangular import plan_gpu
 from kernellab.ops.triangular.gpu_indexing import FIELDS, SIZE, SLOPE, locate, program, split, steps_of
+from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
 
 _SECTOR = tl.constexpr(plan_gpu.SECTOR)
 
@@ -197,6 +198,34 @@ def mask_tiles(
     side = (target, target_at, target_pitch, target_step, height, width)
     pointers, inside = _tile(side, ROWS, COLUMNS, LANES, ITEM)
     tl.store(pointers, values, mask=inside)
+
+
+@triton.jit
+def mask_boxes(
+    source: tl.tensor,
+    target: tl.tensor,
+    grid: tl.tuple,
+    steps: tl.tuple,
+    source_side: tl.tuple,
+    target_side: tl.tuple,
+    margin_side: tl.tuple,
+    margin: tl.tensor,
+    ITEM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    BOXES: tl.constexpr,
+) -> None:
+    """Boxes of one shape, each loaded in the source's order and stored in the target's."""
+    corner, reach = find_corner(program(grid), grid)
+    loaded = skewed(tl.arange(0, BLOCK).to(margin.dtype), grid)
+    source_at, source_first, source_step = place(loaded, corner, source_side)
+    margin_at, margin_first, slope = place(loaded, corner, margin_side)
+    boxes = ()  # type: tuple[tl.tensor, ...]
+    for box in tl.static_range(BOXES):
+        along, volume = find_box(box, reach, grid)
+        origin = source.to(tl.pointer_type(ITEM)) + (source_first + along * source_step)
+        kept = (loaded < volume) & (margin_at >= -(margin + margin_first + along * slope))
+        boxes += (tl.load(origin + source_at, mask=kept, other=0),)
+    store_boxes(target.to(tl.pointer_type(ITEM)), boxes, corner, reach, grid, steps, target_side)
 
 
 @triton.jit

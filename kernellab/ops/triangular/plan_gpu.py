@@ -20,6 +20,7 @@ from kernellab.ops.triangular.walk import (
     columns_of_at_least,
     rows_of_at_least,
 )
+from kernellab.runtime.boxes import box_block, cut_into_boxes
 from kernellab.runtime.division import reciprocal
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
@@ -48,6 +49,7 @@ _ROW_TILES = (Shape(4, 512),)
 _SCALAR_TILES = (Shape(16, 256, warps=8), Shape(16, 128))
 _VECTOR_TILES = (Shape(128, 128, warps=8), Shape(64, 64), Shape(32, 32, warps=1))
 _LARGEST_TILE_BYTES = 32 << 10
+_FEWEST_BOXED = 1 << 14
 _FIRST_TOO_LARGE = 2**31
 
 
@@ -60,7 +62,7 @@ class Launch:
     itemsize: int
     bits: int
     """32 if every index and offset fits, else 64."""
-    dims: tuple[int, ...]
+    tuples: tuple[tuple[int, ...], ...]
     scalars: tuple[int, ...]
 
 
@@ -101,15 +103,26 @@ _BYTES = Guard[Walk](
     lambda walk: walk.itemsize == 1,
     lambda walk: f"elements have {walk.itemsize} bytes, and only one-byte elements gain from this path",
 )
+_COSTLY_ELEMENTS = Guard[Walk](
+    "orders differ, or small elements",
+    lambda walk: walk.source_fastest > 0 or (walk.itemsize < 4 and all(dim.source for dim in walk.dims)),
+    lambda walk: "large or repeated elements that are read in order can afford to find their own offsets",
+)
+_MANY_BOXES = Guard[Walk](
+    "several boxes",
+    lambda walk: walk.elements >= _FEWEST_BOXED,
+    lambda walk: f"{walk.elements:,} elements are not worth planning boxes for",
+)
 _TILEABLE = (COPYING, TRANSPOSED, columns_of_at_least(16))
 
 ZERO_RUNS = Path("zero runs", (IN_PLACE, CONTIGUOUS, _RUNS_OF_SECTORS))
 VECTORS = Path("vectors", (COPYING, UNTRANSPOSED, CONTIGUOUS, _ALIGNED, _VECTORS_FIT))
 VECTOR_TILES = Path("vector tiles", (*_TILEABLE, rows_of_at_least(16), CONTIGUOUS, _ALIGNED, _WHOLE_VECTORS))
-TILES = Path("tiles", (*_TILEABLE, rows_of_at_least(64)))
+TILES = Path("tiles", (*_TILEABLE, rows_of_at_least(96)))
 ROWS = Path("rows", (COPYING, UNTRANSPOSED, _BYTES, rows_of_at_least(256), columns_of_at_least(4)))
+BOXES = Path("boxes", (COPYING, _COSTLY_ELEMENTS, _MANY_BOXES))
 ELEMENTS = Path[Walk]("elements")
-PATHS = (ZERO_RUNS, VECTORS, VECTOR_TILES, TILES, ROWS, ELEMENTS)
+PATHS = (ZERO_RUNS, VECTORS, VECTOR_TILES, TILES, ROWS, BOXES, ELEMENTS)
 
 DETAILS = {
     ZERO_RUNS.name: "a row's zeros go in aligned 16-byte stores, and singly at the ends",
@@ -117,6 +130,7 @@ DETAILS = {
     VECTOR_TILES.name: "tiles transposed on the chip, with 16-byte loads of what is kept",
     TILES.name: "tiles transposed on the chip, with coalesced loads of single kept elements",
     ROWS.name: "tiles of single elements, which need no division inside",
+    BOXES.name: "boxes over several short dims, shuffled on the chip, with loads of single kept elements",
     ELEMENTS.name: "single elements in the result's order, each finding its own offsets",
 }
 
@@ -137,6 +151,8 @@ def plan_launch(path: Path[Walk], walk: Walk, rank: int) -> Launch:
         return _zero_runs(walk, room)
     if path is VECTORS:
         return _vectors(walk, room)
+    if path is BOXES:
+        return _boxes(walk, room)
     return _elements(walk, room) if path is ELEMENTS else _tiles(path, walk, room)
 
 
@@ -154,6 +170,18 @@ def _vectors(walk: Walk, room: int) -> Launch:
     constants = {"BLOCK": shape.columns, "ROWS": touched if touched <= 2 else lanes // 2}
     programs = -(-walk.elements // (shape.columns * lanes))
     return _launch("mask_vectors", constants, shape, programs, walk, walk.dims, room, walk.elements)
+
+
+def _boxes(walk: Walk, room: int) -> Launch:
+    block = box_block(walk.itemsize)
+    boxes = cut_into_boxes(walk.dims, walk.itemsize, block)
+    bits = _bits(walk, block.capacity)
+    sides = [boxes.side(which, room, bits) for which in (SOURCE, TARGET, SLOPE)]
+    tuples = (boxes.grid(room, bits), boxes.shuffle(room, bits), *sides)
+    constants = (("BLOCK", block.capacity), ("BOXES", block.boxes))
+    return Launch(
+        "mask_boxes", constants, block.warps, boxes.programs, walk.itemsize, bits, tuples, (walk.margin,)
+    )
 
 
 def _zero_runs(walk: Walk, room: int) -> Launch:
@@ -195,6 +223,12 @@ def _tiles(path: Path[Walk], walk: Walk, room: int) -> Launch:
     return _launch("mask_tiles", constants, shape, programs, walk, dims, room, columns.size, rows.size)
 
 
+def _bits(walk: Walk, overrun: int) -> int:
+    """The last program's indices run past the end, by less than `overrun`."""
+    last_offset = max(sum((dim.size - 1) * dim[side] for dim in walk.dims) for side in (SOURCE, TARGET))
+    return 32 if max(last_offset, walk.elements + overrun) < _FIRST_TOO_LARGE else 64
+
+
 def _launch(
     kernel: str,
     constants: dict[str, int],
@@ -205,10 +239,7 @@ def _launch(
     room: int,
     *scalars: int,
 ) -> Launch:
-    last_offset = max(sum((dim.size - 1) * dim[side] for dim in walk.dims) for side in (SOURCE, TARGET))
-    # The last program's indices run past the end, by less than this.
-    overrun = shape.rows * shape.columns * ALIGNMENT * _ZERO_STEPS
-    bits = 32 if max(last_offset, walk.elements + overrun) < _FIRST_TOO_LARGE else 64
+    bits = _bits(walk, shape.rows * shape.columns * ALIGNMENT * _ZERO_STEPS)
     padded = (*dims, *[PADDING] * (room - len(dims)))
     fields = tuple(field for dim in padded for field in (*dim, *reciprocal(dim.size, bits)))
     return Launch(
@@ -218,6 +249,6 @@ def _launch(
         programs,
         walk.itemsize,
         bits,
-        fields,
+        (fields,),
         (walk.margin, *scalars),
     )
