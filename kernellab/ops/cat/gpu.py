@@ -9,7 +9,7 @@ import torch
 from kernellab.ops.cat import gpu_kernels
 from kernellab.ops.cat.conversion import Action
 from kernellab.ops.cat.plan import Plan
-from kernellab.ops.cat.plan_gpu import DIMS, FIRST, INLINE, USUAL_RANK, Launch, RunsLaunch, Shape
+from kernellab.ops.cat.plan_gpu import FIRST, INLINE, USUAL_FIELDS, USUAL_RANK, Launch, RunsLaunch, Shape
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.upload import upload
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
@@ -33,30 +33,39 @@ def bind(plan: Plan) -> Run:
 
 def bind_runs(launch: RunsLaunch, device: torch.device) -> Run:
     source, target, action, *_ = launch.conversion
-    variant = _variant("copy_runs", source, target, action, launch.shape, USUAL_RANK, "i32")
-    fixed = [*_inline(launch.records, launch.slots), len(launch.records), launch.slots, 0]
+    variant = _variant("copy_runs", source, target, action, launch.shape, USUAL_RANK, USUAL_FIELDS, "i32")
+    fixed = [*_inline(launch.records, launch.slots), len(launch.records), launch.slots, 0, 0]
     start = launcher.bind(variant, (launch.programs,), fixed, device)
     return lambda addresses, target: start(target, 0, *addresses.tolist())
 
 
 def variant_of(launch: Launch) -> Variant:
     source, target, action, *_ = launch.conversion
-    index = f"i{8 * launch.records.itemsize}"
-    return _variant(launch.kernel, source, target, action, launch.shape, launch.rank, index)
+    fields, index = launch.records.shape[1], f"i{8 * launch.records.itemsize}"
+    return _variant(launch.kernel, source, target, action, launch.shape, launch.rank, fields, index)
 
 
 @functools.cache
 def _variant(
-    name: str, source: torch.dtype, target: torch.dtype, action: Action, shape: Shape, rank: int, index: str
+    name: str,
+    source: torch.dtype,
+    target: torch.dtype,
+    action: Action,
+    shape: Shape,
+    rank: int,
+    fields: int,
+    index: str,
 ) -> Variant:
     kernel = getattr(gpu_kernels, name)
-    inline = INLINE if rank == USUAL_RANK else 1
+    inline = INLINE if fields == USUAL_FIELDS else 1
     kinds: dict[str, Kind] = {
         "target": "i64",
         "table": "i64",
         "addresses": ("i64",) * inline,
-        "records": (index,) * (inline * (DIMS + 3 * rank)),
-        **dict.fromkeys(("count", "slots", "skip"), "i32"),
+        "records": (index,) * (inline * fields),
+        "count": "i32",
+        "slots": ("i32", "i32"),
+        "skip": "i32",
     }
     constants = {
         "SOURCE": triton_dtype(source),
@@ -65,15 +74,16 @@ def _variant(
         "RANK": rank,
         "ROWS": shape.rows,
         "COLUMNS": shape.columns,
+        "DEPTH": shape.depth,
         "LANES": shape.lanes,
     }
     return Variant(
-        kernel, kinds, {key: constants[key] for key in kernel.arg_names[len(kinds) :]}, shape.warps
+        kernel, kinds, {key: constants[key] for key in kernel.arg_names[len(kinds) :]}, shape.warps, stages=1
     )
 
 
 def _bind(launch: Launch, fixed: list[int], device: torch.device) -> launcher.Launch:
-    scalars = [len(launch.records), len(launch.owners), launch.conversion.source_skip]
+    scalars = [len(launch.records), len(launch.owners), launch.shift, launch.conversion.source_skip]
     return launcher.bind(variant_of(launch), (launch.programs,), fixed + scalars, device)
 
 

@@ -1,4 +1,4 @@
-"""The Triton kernels of `cat`. `gpu_records` describes their arguments, and `plan_gpu` chooses among them."""
+"""The Triton kernels of `cat`. `gpu_records` describes their arguments, and `plan_gpu` plans their work."""
 
 import triton
 import triton.language as tl
@@ -14,15 +14,20 @@ from kernellab.ops.cat.gpu_records import (
     divide,
     elements_from,
     field,
+    fields,
     find_block,
     find_record,
     locate,
 )
+from kernellab.runtime.boxes import GRID, GRID_FIELDS
+from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
 
 _NEGATE = tl.constexpr(Action.NEGATE.value)
 _TRUTH = tl.constexpr(Action.TRUTH.value)
 _ZERO = tl.constexpr(Action.ZERO.value)
 _SHIFT_MARGIN = tl.constexpr(plan_gpu.SHIFT_MARGIN)
+_GRID = tl.constexpr(GRID)
+_GRID_FIELDS = tl.constexpr(GRID_FIELDS)
 
 
 @triton.jit
@@ -61,7 +66,7 @@ def copy_runs(
     addresses: tl.tuple,
     records: tl.tuple,
     count: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tuple,
     skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
@@ -74,7 +79,7 @@ def copy_runs(
     source, record, start, stop = find_block(table, addresses, records, count, slots, COLUMNS)
     index = start + tl.arange(0, COLUMNS)[:, None]
     inside = index < tl.minimum(stop, elements_from(record, 0, RANK))
-    source_at, target_at = locate(record, index, 0, RANK)
+    source_at, target_at = locate(record, index, 0, RANK, RANK)
     target_at += field(record, OFFSET)
 
     lanes = tl.arange(0, LANES)[None, :]
@@ -90,7 +95,7 @@ def shift_runs(
     addresses: tl.tuple,
     records: tl.tuple,
     count: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tuple,
     skip: tl.tensor,
     RANK: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -108,7 +113,7 @@ def shift_runs(
 
     index = start + tl.arange(0, COLUMNS)
     run = divide(index, words)
-    source_at, target_at = locate(record, run, 1, RANK)
+    source_at, target_at = locate(record, run, 1, RANK, RANK)
     at = _head(target + target_at) + (index - run * words) * 8
     origin = source + (source_at + at)
     aligned = (origin & -8).to(tl.pointer_type(tl.uint64))
@@ -122,7 +127,7 @@ def shift_runs(
     first_run = divide(start + words - 1, words)
     while first_run * words < stop:
         runs = first_run + tl.arange(0, 8)[:, None]
-        source_ends, target_ends = locate(record, runs, 1, RANK)
+        source_ends, target_ends = locate(record, runs, 1, RANK, RANK)
         byte = tl.arange(0, 32)[None, :]
         byte = tl.where(byte < _head(target + target_ends), byte, byte + words * 8)
         wanted = (runs < divide(stop + words - 1, words)) & (byte < length)
@@ -144,7 +149,7 @@ def transpose_tiles(
     addresses: tl.tuple,
     records: tl.tuple,
     count: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tuple,
     skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
@@ -161,7 +166,7 @@ def transpose_tiles(
     across, down = (width + COLUMNS - 1) // COLUMNS, (height + ROWS - 1) // ROWS
     strip = divide(tile, across)
     plane = divide(strip, down)
-    source_at, target_at = locate(record, plane, 2, RANK)
+    source_at, target_at = locate(record, plane, 2, RANK, RANK)
     target_at += field(record, OFFSET)
     height = tl.where(plane < elements_from(record, 2, RANK), height, 0)
     if LANES > 1:
@@ -203,6 +208,41 @@ def _multiple(value: tl.tensor, OF: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def copy_boxes(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """`ROWS` boxes of one shape, each loaded in the source's order and stored in the target's."""
+    source, record, program, _ = find_block(table, addresses, records, count, slots, 1)
+    if program < field(record, DIMS):
+        SIDE: tl.constexpr = 4 * RANK - 1
+        STEPS: tl.constexpr = DIMS + 1 + 2 * SIDE
+        grid = fields(record, STEPS + 3 * RANK - 2, _GRID + _GRID_FIELDS * RANK)
+        corner, reach = find_corner(program, grid)
+        loaded = skewed(tl.arange(0, COLUMNS).to(program.dtype), grid)
+        source_at, first, step = place(loaded, corner, fields(record, DIMS + 1, SIDE))
+        boxes = ()  # type: tuple[tl.tensor, ...]
+        for box in tl.static_range(ROWS):
+            along, volume = find_box(box, reach, grid)
+            origin = _as_pointer(source + skip, SOURCE, 1) + (first + along * step)
+            boxes += (_convert(tl.load(origin + source_at, mask=loaded < volume), TARGET, ACTION),)
+        destination = _as_pointer(target, TARGET, 1) + field(record, OFFSET)
+        steps, side = fields(record, STEPS, 3 * RANK - 2), fields(record, DIMS + 1 + SIDE, SIDE)
+        store_boxes(destination, boxes, corner, reach, grid, steps, side)
+
+
+@triton.jit
 def _find_column(
     column: tl.tensor,
     target: tl.tensor,
@@ -215,14 +255,13 @@ def _find_column(
     TARGET: tl.constexpr,
     RANK: tl.constexpr,
 ) -> tl.tuple:
-    """Where a column of the result starts and how it goes on, on both sides; its height; the rows abreast."""
+    """Where a column of the result starts, on both sides, and its record."""
     source, record = find_record(column, table, addresses, records, count)
     within = column - field(record, FIRST)
     _, source_step, target_step = dim_of(record, 0, RANK)
-    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
     origin = (source + skip).to(tl.pointer_type(SOURCE)) + within * source_step
     destination = target.to(tl.pointer_type(TARGET)) + (field(record, OFFSET) + within * target_step)
-    return origin, source_pitch, destination, target_pitch, height, field(record, SHARE)
+    return origin, destination, record
 
 
 @triton.jit
@@ -232,7 +271,7 @@ def gather_rows(
     addresses: tl.tuple,
     records: tl.tuple,
     count: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tuple,
     skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
@@ -240,25 +279,31 @@ def gather_rows(
     RANK: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
 ) -> None:
-    """Fill rows of `slots` columns. Each lane keeps its column; narrow rows lie several abreast."""
-    across = (slots + COLUMNS - 1) // COLUMNS
+    """Fill rows, a column for each slot. Each lane keeps its column; narrow rows lie several abreast."""
+    width = slots[0]
+    across = (width + COLUMNS - 1) // COLUMNS
     strip = divide(tl.program_id(0), across)
     lane = (tl.program_id(0) - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
-    lane_row = divide(lane, slots)
-    origin, source_pitch, destination, target_pitch, height, abreast = _find_column(
-        lane - lane_row * slots, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
+    lane_row = divide(lane, width)
+    origin, destination, record = _find_column(
+        lane - lane_row * width, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
-    top = strip.to(height.dtype) * ROWS * abreast + lane_row
-    height = tl.where(lane_row < abreast, height, 0)
+    abreast = field(record, SHARE)
+    top = strip.to(abreast.dtype) * ROWS * abreast + lane_row
+    height = tl.where(lane_row < abreast, elements_from(record, 1, DEPTH), 0)
     # Vectors, not a tile, so that nothing is shuffled between threads; and all loads are in flight at once.
-    values = ()  # type: tuple[tl.tensor, ...]
+    loaded = ()  # type: tuple[tl.tuple, ...]
     for step in tl.static_range(ROWS):
         row = top + step * abreast
-        values += (tl.load(origin + row * source_pitch, mask=row < height),)
+        source_at, target_at = locate(record, row, 1, DEPTH, RANK)
+        loaded += ((tl.load(origin + source_at, mask=row < height), target_at),)
     for step in tl.static_range(ROWS):
-        row = top + step * abreast
-        tl.store(destination + row * target_pitch, _convert(values[step], TARGET, ACTION), mask=row < height)
+        values, target_at = loaded[step]
+        tl.store(
+            destination + target_at, _convert(values, TARGET, ACTION), mask=top + step * abreast < height
+        )
 
 
 @triton.jit
@@ -268,7 +313,7 @@ def gather_columns(
     addresses: tl.tuple,
     records: tl.tuple,
     count: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tuple,
     skip: tl.tensor,
     SOURCE: tl.constexpr,
     TARGET: tl.constexpr,
@@ -278,13 +323,15 @@ def gather_columns(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Transpose a tile in which every column may come from another input."""
-    across = (slots + COLUMNS - 1) // COLUMNS
+    width = slots[0]
+    across = (width + COLUMNS - 1) // COLUMNS
     strip = divide(tl.program_id(0), across)
     columns = (tl.program_id(0) - strip * across) * COLUMNS + tl.arange(0, COLUMNS)
-    origin, source_pitch, destination, target_pitch, height, _ = _find_column(
-        tl.minimum(columns, slots - 1), target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
+    origin, destination, record = _find_column(
+        tl.minimum(columns, width - 1), target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
-    height = tl.where(columns < slots, height, 0)
+    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
+    height = tl.where(columns < width, height, 0)
     top = strip.to(height.dtype) * ROWS
 
     # Eight neighbouring threads load down one column, and stay with it: each looks up a single input.

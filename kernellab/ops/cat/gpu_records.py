@@ -3,7 +3,7 @@
 Every `cat` kernel takes the same arguments. A few records come as kernel arguments (`addresses`, and
 `records` field by field) and are picked with selects; more come in a `table` in GPU memory that holds all
 addresses, then all records, then the owner of each slot. Which of the two is a run-time choice, so that the
-number of inputs never compiles anything.
+number of inputs never compiles anything. `slots` is the number of slots in a band, and `Launch.shift`.
 """
 
 import triton
@@ -61,16 +61,25 @@ def field(record: tl.tuple, index: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def fields(record: tl.tuple, START: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
+    """Of a record that is known to be in the table."""
+    found = ()  # type: tuple[tl.tensor, ...]
+    for index in tl.static_range(START, START + COUNT):
+        found += (tl.load(record[1] + index),)
+    return found
+
+
+@triton.jit
 def dim_of(record: tl.tuple, dim: tl.constexpr, RANK: tl.constexpr) -> tl.tuple:
     """Size, source stride and target stride."""
     return field(record, DIMS + dim), field(record, DIMS + RANK + dim), field(record, DIMS + 2 * RANK + dim)
 
 
 @triton.jit
-def elements_from(record: tl.tuple, FROM: tl.constexpr, RANK: tl.constexpr) -> tl.tensor:
+def elements_from(record: tl.tuple, FROM: tl.constexpr, TO: tl.constexpr) -> tl.tensor:
     """The product of the sizes of the outer dims."""
     product = field(record, DIMS + FROM)
-    for dim in tl.static_range(FROM + 1, RANK):
+    for dim in tl.static_range(FROM + 1, TO):
         product *= field(record, DIMS + dim)
     return product
 
@@ -81,29 +90,32 @@ def find_block(
     addresses: tl.tuple,
     records: tl.tuple,
     count: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
     """This program's source address and record, its first item, and where its copy's band ends."""
-    band = divide(tl.program_id(0), slots)
-    slot = tl.program_id(0) - band * slots
-    address, record = find_record(slot, table, addresses, records, count)
-    share = field(record, SHARE)
-    return address, record, band * share + (slot - field(record, FIRST)) * BLOCK, (band + 1) * share
+    in_band, shift = slots
+    band = divide(tl.program_id(0) >> shift, in_band)
+    program = tl.program_id(0) - (band * in_band << shift)
+    address, record = find_record(program >> shift, table, addresses, records, count)
+    share, first = field(record, SHARE), field(record, FIRST) << shift
+    return address, record, band * share + (program - first) * BLOCK, (band + 1) * share
 
 
 @triton.jit
-def locate(record: tl.tuple, index: tl.tensor, FROM: tl.constexpr, RANK: tl.constexpr) -> tl.tuple:
-    """Source and target offsets of a position that is counted through the dims from `FROM` outwards.
+def locate(
+    record: tl.tuple, index: tl.tensor, FROM: tl.constexpr, TO: tl.constexpr, RANK: tl.constexpr
+) -> tl.tuple:
+    """Source and target offsets of a position that is counted through the dims from `FROM` up to `TO`.
 
     Take it for a position along the innermost dim; then each time a dim wraps, add the jump to the next row.
     """
     size, source_stride, target_stride = dim_of(record, FROM, RANK)
     source_at, target_at = index * source_stride, index * target_stride
-    for dim in tl.static_range(FROM + 1, RANK):
+    for dim in tl.static_range(FROM + 1, TO):
         outer_size, source_pitch, target_pitch = dim_of(record, dim, RANK)
-        # Only padding has size one, and it costs no division.
-        if outer_size > 1:
+        # Only padding has size one, and it costs no division unless each lane has a record of its own.
+        if len(outer_size.shape) > 0 or outer_size > 1:
             index = divide(index, size)
             source_at += index * (source_pitch - size * source_stride)
             target_at += index * (target_pitch - size * target_stride)

@@ -6,7 +6,7 @@ From here on nothing knows of ranks, `dim` or memory formats: a copy is sizes an
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -103,6 +103,13 @@ class Moves:
         return (self.source_strides[:, int(self.transposed)] == self.conversion.source.itemsize) & (
             self.target_strides[:, 0] == self.conversion.target.itemsize
         )
+
+    def ordered(self, side: int, start: int) -> "Moves":
+        """With the dims from `start` on sorted by source (1) or target (2) strides, and no idle ones."""
+        dims, real = self.dims.copy(), self.sizes[:, start:] > 1
+        order = np.where(real, dims[:, side, start:], np.iinfo(np.int64).max).argsort(axis=1)
+        dims[:, :, start:] = np.take_along_axis(dims[:, :, start:], order[:, None], axis=2)
+        return replace(self, dims=dims[:, :, : max(2, start + int(real.sum(axis=1).max()))])
 
     def padded_dims(self, rank: int) -> Ints:
         """A copy of `dims`, with outer dims of size one added."""

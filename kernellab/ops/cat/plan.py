@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from kernellab.ops.cat import plan_cpu, plan_gpu
+from kernellab.ops.cat import plan_cpu, plan_gpu, plan_gpu_paths
 from kernellab.ops.cat.moves import Ints, Moves, moves_of, moves_of_contiguous
 from kernellab.ops.cat.result import describe_result
 from kernellab.ops.cat.routing import Route, refusals
@@ -25,7 +25,7 @@ class Plan:
     launches: tuple[plan_gpu.Launch, ...] = ()
 
     def explain(self, notes: tuple[str, ...] = ()) -> Explanation:
-        family = plan_cpu if self.backend == "cpu" else plan_gpu
+        family = plan_cpu if self.backend == "cpu" else plan_gpu_paths
         routes = [found for loop in self.loops for found in loop.routes]
         routes += [launch.route for launch in self.launches]
         steps = [*map(_loop_step, self.loops), *map(_launch_step, self.launches)]
@@ -94,4 +94,4 @@ def _loop_step(loop: plan_cpu.Loop) -> Step:
 def _launch_step(launch: plan_gpu.Launch) -> Step:
     where = "an uploaded table" if launch.needs_table else "kernel arguments"
     more = f"; {8 * launch.records.itemsize}-bit indices; layouts in {where}"
-    return _step([launch.route], launch.programs, plan_gpu.DETAILS, more)
+    return _step([launch.route], launch.programs, plan_gpu_paths.DETAILS, more)

@@ -1,4 +1,4 @@
-"""Which Triton kernel does each copy, and how its programs share the work.
+"""How the programs of `cat`'s Triton kernels share the work.
 
 One launch serves all copies of a kind. Its programs are numbered band by band, and in each band every copy
 has slots in proportion to its size. So a huge input and a tiny one are balanced, and inputs that share rows
@@ -8,17 +8,34 @@ of the result write them at about the same time, while the rows are still in the
 import functools
 import math
 import operator
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from kernellab.ops.cat.conversion import WORDS, Conversion
-from kernellab.ops.cat.moves import Copy, Ints, Mask, Moves
-from kernellab.ops.cat.routing import CONTIGUOUS, PLAIN, TRANSPOSED, UNTRANSPOSED, Route, route
-from kernellab.runtime.guards import Guard, Path
+from kernellab.ops.cat.moves import Copy, Ints, Moves
+from kernellab.ops.cat.plan_gpu_paths import (
+    BOXES,
+    COLUMNS,
+    FEWEST_GATHERED_ROWS,
+    LONGEST_GATHERED_RUN,
+    PATHS,
+    SECTOR,
+    SHIFTED_RUNS,
+    TILES,
+    VECTOR_RUNS,
+    VECTOR_TILES,
+    WORD_RUNS,
+    is_matrices,
+    lanes_in,
+    widths_of,
+)
+from kernellab.ops.cat.routing import Route, route
+from kernellab.runtime.boxes import SOURCE, TARGET, box_block, cut_into_boxes
 from kernellab.runtime.layout import ALIGNMENT
 
 FIRST, SHARE, OFFSET, DIMS = range(4)
@@ -27,18 +44,14 @@ target strides."""
 
 USUAL_RANK = 4
 """Records have this many dims, or the next power of two that is enough: rank seldom compiles anything."""
+USUAL_FIELDS = DIMS + 3 * USUAL_RANK
 INLINE = 8
 """Up to this many records of the usual rank travel as kernel arguments. More need a table in GPU memory."""
 
 SHIFT_MARGIN = 22
 """Bytes at the ends of a run that the shifting kernel moves singly, at least, so as to stay inside it."""
 
-_SECTOR = 32
 _OWN_LAUNCH_BYTES = 16 << 20
-_SHORTEST_SHIFTED_RUN = 96
-_LONGEST_GATHERED_RUN = 128
-_FEWEST_GATHERED_ROWS = 32
-_FLATTEST_VECTOR_TILE = 8
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_MOVE = 8
 
@@ -50,6 +63,8 @@ class Shape(NamedTuple):
     columns: int
     lanes: int = 1
     warps: int = 4
+    depth: int = 2
+    """Of gathered rows: the dims that columns and rows are counted through."""
 
 
 # Finding its record costs a warp as much as moving 1.5 KiB, so shapes aim to give each warp this much.
@@ -58,9 +73,10 @@ _VECTOR_BLOCK = Shape(1, 1024, warps=8)
 _SCALAR_BLOCK = Shape(1, 1024, warps=2)
 _SHIFTED_BLOCK = Shape(1, 256, warps=1)
 _GATHERED_ROWS = Shape(32, 256, warps=8)
+_GATHERED_DEEP = Shape(16, 256, warps=8)
 _GATHERED_COLUMNS = Shape(128, 32, warps=8)
 _VECTOR_TILES = (Shape(128, 128, warps=16), Shape(64, 64), Shape(32, 32, warps=1))
-_SCALAR_TILES = (Shape(32, 256, warps=8), Shape(64, 32), Shape(4, 256))
+_SCALAR_TILES = (Shape(32, 256, warps=8), Shape(64, 32))
 _LARGEST_TILE_BYTES = 32 << 10
 
 
@@ -76,129 +92,44 @@ class Launch:
     owners: npt.NDArray[np.int32]
     """The record that each slot of a band belongs to."""
     programs: int
-
-    @property
-    def rank(self) -> int:
-        return (self.records.shape[1] - DIMS) // 3
+    rank: int
+    shift: int = 0
+    """A slot is 2 ** shift programs."""
 
     @property
     def needs_table(self) -> bool:
-        return len(self.records) > INLINE or self.rank > USUAL_RANK
-
-
-def _lanes(moves: Moves, width: int) -> int:
-    return max(1, width // max(moves.conversion.source.itemsize, moves.conversion.target.itemsize))
-
-
-def _aligned(moves: Moves, width: int) -> Mask:
-    """Whether every run starts and ends on a boundary of `width` bytes, on the side with larger elements."""
-    lanes = _lanes(moves, width)
-    fastest = int(moves.transposed)
-    source = moves.misalignments | np.bitwise_or.reduce(moves.source_strides[:, 1 + fastest :], axis=1)
-    target = moves.offsets | np.bitwise_or.reduce(moves.target_strides[:, 1:], axis=1)
-    target |= moves.target_misalignment
-    sizes = moves.sizes[:, 0]
-    if moves.transposed:
-        source, sizes = source | moves.source_strides[:, 0], sizes | moves.sizes[:, 1]
-    source &= lanes * moves.conversion.source.itemsize - 1
-    target &= lanes * moves.conversion.target.itemsize - 1
-    return (source | target | (sizes & (lanes - 1))) == 0
-
-
-def _aligned_to(width: int) -> Guard[Moves]:
-    def reason(moves: Moves) -> str:
-        index = moves.inputs[np.argmin(_aligned(moves, width))]
-        return f"runs of input {index} start or end between {width}-byte boundaries, in it or in the result"
-
-    return Guard(f"{width}-byte alignment", lambda moves: _aligned(moves, width), reason)
-
-
-def _splits_sectors(moves: Moves) -> bool:
-    """Sectors that two programs each write a part of are slow, and short runs have little else."""
-    if int(moves.sizes[:, 0].sum()) >= _LONGEST_GATHERED_RUN * len(moves):
-        return False
-    return bool(((moves.offsets | moves.run_bytes | moves.target_strides[:, 1]) & (_SECTOR - 1)).any())
-
-
-def _share_rows(moves: Moves) -> bool:
-    rows = moves.sizes[:, 1]
-    return (
-        len(moves) > 1
-        and moves.dims.shape[2] == 2
-        and rows[0] >= _FEWEST_GATHERED_ROWS
-        and bool((rows == rows[0]).all())
-    )
-
-
-_NARROW = Guard[Moves](
-    "split sectors",
-    _splits_sectors,
-    lambda moves: (
-        f"runs average {moves.run_bytes.mean():,.0f} bytes, and seldom share a {_SECTOR}-byte sector"
-    ),
-)
-_SHARED_ROWS = Guard[Moves](
-    "shared rows",
-    _share_rows,
-    lambda moves: (
-        f"it takes several inputs that are matrices with the same {_FEWEST_GATHERED_ROWS} or more rows"
-    ),
-)
-_SMALL_ELEMENTS = Guard[Moves](
-    "small elements",
-    lambda moves: moves.conversion.source.itemsize < 4,
-    lambda moves: f"elements of {moves.conversion.source.itemsize} bytes are whole words already",
-)
-_LONG_RUNS = Guard[Moves](
-    "long runs",
-    lambda moves: moves.run_bytes >= _SHORTEST_SHIFTED_RUN,
-    lambda moves: f"a run of {moves.run_bytes.min()} bytes is mostly its two ends",
-)
-_SQUARE = Guard[Moves](
-    "room for a tile",
-    lambda moves: moves.sizes[:, 1] > _FLATTEST_VECTOR_TILE,
-    lambda moves: f"the source's fastest dim has only {moves.sizes[:, 1].min()} elements",
-)
-
-VECTOR_TILES = Path("vector tiles", (TRANSPOSED, CONTIGUOUS, _SQUARE, _aligned_to(ALIGNMENT)))
-TILES = Path("tiles", (TRANSPOSED,))
-COLUMNS = Path("columns", (UNTRANSPOSED, _NARROW, _SHARED_ROWS))
-VECTOR_RUNS = Path("vector runs", (UNTRANSPOSED, CONTIGUOUS, _aligned_to(ALIGNMENT)))
-WORD_RUNS = Path("word runs", (UNTRANSPOSED, PLAIN, _SMALL_ELEMENTS, CONTIGUOUS, _aligned_to(4)))
-SHIFTED_RUNS = Path("shifted runs", (UNTRANSPOSED, PLAIN, _SMALL_ELEMENTS, CONTIGUOUS, _LONG_RUNS))
-ELEMENTS = Path[Moves]("elements", (UNTRANSPOSED,))
-PATHS = (VECTOR_TILES, TILES, COLUMNS, VECTOR_RUNS, WORD_RUNS, SHIFTED_RUNS, ELEMENTS)
-
-DETAILS = {
-    VECTOR_TILES.name: "tiles transposed on the chip, with 16-byte loads and stores",
-    TILES.name: "tiles transposed on the chip, with coalesced loads and stores of single elements",
-    COLUMNS.name: "each program gathers whole rows from all inputs, so that its stores are coalesced",
-    VECTOR_RUNS.name: "16-byte loads and stores",
-    WORD_RUNS.name: "4-byte loads and stores",
-    SHIFTED_RUNS.name: "aligned 8-byte loads, shifted into aligned 8-byte stores",
-    ELEMENTS.name: "loads and stores of single elements, in the result's order",
-}
+        return len(self.records) > INLINE or self.records.shape[1] > USUAL_FIELDS
 
 
 def plan_launches(batches: Sequence[Moves]) -> tuple[Launch, ...]:
-    return tuple(_launch(found) for moves in batches for found in route(PATHS, moves, _OWN_LAUNCH_BYTES))
+    routes = (found for moves in batches for found in route(PATHS, moves, _worth_a_launch(moves)))
+    return tuple(map(_launch, routes))
+
+
+def _worth_a_launch(moves: Moves) -> int:
+    """The bytes that a faster path must take from a slower one. Whole words gain less than a table costs."""
+    if len(moves) > INLINE and not moves.transposed and moves.conversion.source.itemsize >= 4:
+        return sys.maxsize
+    return _OWN_LAUNCH_BYTES
 
 
 def _launch(found: Route) -> Launch:
     if found.path is COLUMNS:
         return _columns(found)
+    if found.path is BOXES:
+        return _boxes(found)
     if found.path is SHIFTED_RUNS:
         return _shifted_runs(found)
-    return _tiles(found) if found.moves.transposed else _runs(found)
+    return _tiles(found) if found.path in (VECTOR_TILES, TILES) else _runs(found)
 
 
 def _runs(found: Route) -> Launch:
     path, moves = found
     width = {VECTOR_RUNS.name: ALIGNMENT, WORD_RUNS.name: 4}.get(path.name, 1)
-    per_access = _lanes(moves, width)
+    per_access = lanes_in(moves, width)
     conversion, lanes = _as_words(moves.conversion, per_access)
     shape = (_VECTOR_BLOCK if path is VECTOR_RUNS else _SCALAR_BLOCK)._replace(lanes=lanes)
-    records = _records(moves, per_access)
+    records = _records(moves.ordered(TARGET, 0) if moves.transposed else moves, per_access)
     return _banded(
         found, "copy_runs", conversion, shape, records, moves.elements // per_access, shape.columns
     )
@@ -231,24 +162,60 @@ def _tiles(found: Route) -> Launch:
     shape = next(shape for shape in lanes if lanes[shape] <= 1.5 * min(lanes.values()))
     if path is VECTOR_TILES:
         warps = min(shape.warps, max(1, shape.rows * shape.columns * itemsize // _BYTES_PER_WARP))
-        shape = shape._replace(lanes=_lanes(moves, ALIGNMENT), warps=warps)
+        shape = shape._replace(lanes=lanes_in(moves, ALIGNMENT), warps=warps)
     return _banded(found, "transpose_tiles", moves.conversion, shape, _records(moves, 1), tiles(shape), 1)
 
 
+def _boxes(found: Route) -> Launch:
+    """After its usual start, a record holds its number of programs and the arguments of `runtime.boxes`."""
+    moves, rank = found.moves, _rank(found.moves)
+    units = (1, moves.conversion.source.itemsize, moves.conversion.target.itemsize)
+    block = box_block(max(units))
+    index = _narrowed(_records(moves, 1), 1, int(moves.elements.max()) * 2).dtype
+    bits = 8 * index.itemsize
+    distinct, which = np.unique(moves.dims // np.array(units)[:, None], axis=0, return_inverse=True)
+    rows = []
+    for dims in distinct:
+        boxes = cut_into_boxes(list(zip(*dims.tolist(), strict=True)), units[2], block)
+        sides = (*boxes.side(SOURCE, rank, bits), *boxes.side(TARGET, rank, bits))
+        rows.append(
+            [*[0] * DIMS, boxes.programs, *sides, *boxes.shuffle(rank, bits), *boxes.grid(rank, bits)]
+        )
+    records = np.array(rows, index)[which.ravel()]
+    records[:, OFFSET] = moves.offsets // units[2]
+    owners, programs, shift = _share_out(moves, records, records[:, DIMS].astype(np.int64), 1)
+    shape = Shape(block.boxes, block.capacity, warps=block.warps)
+    return Launch(found, "copy_boxes", moves.conversion, shape, records, owners, programs, rank, shift)
+
+
+def _in_rows(moves: Moves) -> Moves:
+    """The same copies with their columns first. Rows follow the source, unless that would split sectors."""
+    dims, widths = moves.padded_dims(moves.dims.shape[2] + 1), widths_of(moves)
+    single = widths == 1
+    dims[single] = np.roll(dims[single], 1, axis=2)
+    side = SOURCE if widths.sum() * moves.conversion.target.itemsize >= 4 * SECTOR else TARGET
+    return replace(moves, dims=dims).ordered(side, 1)
+
+
 def _columns(found: Route) -> Launch:
-    moves = found.moves
+    moves = found.moves if is_matrices(found.moves) else _in_rows(found.moves)
+    depth = moves.dims.shape[2]
     # In rows of many single columns, neighbouring lanes would all load from different sectors.
-    transposing = len(moves) >= _GATHERED_COLUMNS.columns and moves.sizes[:, 0].sum() < 2 * len(moves)
+    transposing = (
+        depth == 2 and len(moves) >= _GATHERED_COLUMNS.columns and moves.sizes[:, 0].sum() < 2 * len(moves)
+    )
     records = _records(moves, 1)
     owners = _assign_slots(records, records[:, DIMS])
     kernel, shape = ("gather_columns", _GATHERED_COLUMNS) if transposing else ("gather_rows", _GATHERED_ROWS)
+    if depth > 2:
+        shape = _GATHERED_DEEP._replace(depth=max(depth, USUAL_RANK))
     abreast = 1 if transposing else max(1, shape.columns // len(owners))
     # Eight rows of any width are whole sectors.
     records[:, SHARE] = abreast = abreast // 8 * 8 or abreast
-    rows = int(moves.sizes[0, 1])
+    rows = int(moves.sizes[0, 1:].prod())
     programs = -(-rows // (abreast * shape.rows)) * -(-len(owners) // shape.columns)
     records = _narrowed(records, 1, rows + shape.rows * shape.columns)
-    return Launch(found, kernel, moves.conversion, shape, records, owners, programs)
+    return Launch(found, kernel, moves.conversion, shape, records, owners, programs, _rank(moves))
 
 
 @functools.cache
@@ -261,9 +228,13 @@ def _as_words(conversion: Conversion, per_access: int) -> tuple[Conversion, int]
     return Conversion(word, word), width // word.itemsize
 
 
+def _rank(moves: Moves) -> int:
+    return max(USUAL_RANK, 1 << (moves.dims.shape[2] - 1).bit_length())
+
+
 def _records(moves: Moves, per_access: int | None) -> Ints:
     """Records that count in accesses of so many elements, or in bytes for None."""
-    rank = max(USUAL_RANK, 1 << (moves.dims.shape[2] - 1).bit_length())
+    rank = _rank(moves)
     dims = moves.padded_dims(rank)
     records = np.empty((len(moves), DIMS + 3 * rank), np.int64)
     records[:, OFFSET] = moves.offsets
@@ -288,13 +259,24 @@ def _assign_slots(records: Ints, slots: Ints) -> npt.NDArray[np.int32]:
 def _banded(
     found: Route, kernel: str, conversion: Conversion, shape: Shape, records: Ints, items: Ints, block: int
 ) -> Launch:
-    """Share out `items` of each copy among programs that take `block` of them."""
-    bands = _count_bands(int(items.sum()) // block, len(records))
+    owners, programs, shift = _share_out(found.moves, records, items, block)
+    bands = (programs >> shift) // len(owners)
+    records = _narrowed(records, shape.lanes, int(records[:, SHARE].max()) * bands + (block << shift))
+    return Launch(found, kernel, conversion, shape, records, owners, programs, _rank(found.moves), shift)
+
+
+def _share_out(
+    moves: Moves, records: Ints, items: Ints, block: int
+) -> tuple[npt.NDArray[np.int32], int, int]:
+    """Share out `items` of each copy among programs that take `block`. Gives owners, programs and shift."""
+    bands, shift = _count_bands(int(items.sum()) // block, len(records)), 0
+    if len(moves) > INLINE and (moves.sizes[:, 1] == 1).all():
+        # No rows are shared, and memory serves a few streams better than many.
+        bands, shift = 1, bands.bit_length() - 1
     shares = _share(items, bands, block)
-    owners = _assign_slots(records, -(-shares // block))
+    owners = _assign_slots(records, -(-shares // (block << shift)))
     records[:, SHARE] = shares
-    records = _narrowed(records, shape.lanes, int(shares.max()) * bands + block)
-    return Launch(found, kernel, conversion, shape, records, owners, bands * len(owners))
+    return owners, bands * len(owners) << shift, shift
 
 
 def _count_bands(blocks: int, copies: int) -> int:
@@ -333,8 +315,8 @@ def plan_runs(copies: Sequence[Copy], conversion: Conversion) -> RunsLaunch | No
         source_bits = functools.reduce(operator.or_, (*sources[1:], *targets[2:]), source_bits | misalignment)
         widths += sizes[0]
         elements += math.prod(sizes)
-    narrow = widths < _LONGEST_GATHERED_RUN * len(copies) and target_bits % _SECTOR
-    if rank > USUAL_RANK or (narrow and rank == 2 and copies[0].sizes[1] >= _FEWEST_GATHERED_ROWS):
+    narrow = widths < LONGEST_GATHERED_RUN * len(copies) and target_bits % SECTOR
+    if rank > USUAL_RANK or (narrow and math.prod(copies[0].sizes[1:]) >= FEWEST_GATHERED_ROWS):
         return None
     if (source_bits | target_bits) % ALIGNMENT == 0:
         per_access, block = ALIGNMENT // word, _VECTOR_BLOCK

@@ -36,7 +36,7 @@ def variants_of_case(name):
         "xyz",
         "narrow, many",
         "transposed floats",
-        "three channels",
+        "transposed, odd",
         "mixed dtypes",
         "rank nine",
     ],
@@ -48,6 +48,19 @@ def test_compiles(name, capability):
         compiled = compile_for(variant, capability)
         assert f"sm_{capability}" in compiled.asm["ptx"]
         assert compiled.metadata.shared <= SHARED_MEMORY
+
+
+@pytest.mark.parametrize("capability", [75, 80, 90])
+@pytest.mark.parametrize(
+    ("dim", "shape"), [(0, (10**5, 5, 24)), (2, (10**5, 5, 2))], ids=["boxes", "deep rows"]
+)
+def test_small_planes_compile(dim, shape, capability):
+    from kernellab.runtime.gpu.variant import compile_for
+
+    layout = Layout(shape, (1000, 1, 5), torch.float64, GPU)
+    (variant,) = variants([layout] * 2, dim)
+    assert variant.kernel.__name__ == ("gather_rows" if dim else "copy_boxes")
+    assert compile_for(variant, capability).metadata.shared <= SHARED_MEMORY
 
 
 @pytest.mark.parametrize("name", ["aligned", "transposed floats", "transposed halves"])

@@ -27,7 +27,7 @@ def stepped(device):
 
 
 def stepped_and_transposed(device):
-    return [values(50, 80, device=device)[:, ::2].T] * 2
+    return [values(150, 80, device=device)[:, ::2].T] * 2
 
 
 def channels_first_from_last(device):
@@ -60,9 +60,11 @@ CASES = {
     "transposed halves": (transposed(40, 24, 96, dtype=HALF), "tiles", "vector tiles", "transpose_tiles"),
     "transposed bytes": (transposed(80, 272, 48, dtype=BYTE), "tiles", "vector tiles", "transpose_tiles"),
     "transposed doubles": (transposed(66, 34, 10, dtype=DOUBLE), "tiles", "vector tiles", "transpose_tiles"),
-    "transposed, odd": (transposed(67, 35, 101), "tiles", "tiles", "transpose_tiles"),
-    "transposed, many": (transposed(33, *range(8, 20)), "tiles", "tiles", "transpose_tiles"),
-    "three channels": (channels_first_from_last, "elements", "tiles", "transpose_tiles"),
+    "transposed, odd": (transposed(37, 135, 301), "tiles", "tiles", "transpose_tiles"),
+    "transposed, small": (transposed(67, 35, 101), "tiles", "elements", "copy_runs"),
+    "transposed, many": (transposed(33, *range(128, 137)), "tiles", "tiles", "transpose_tiles"),
+    "transposed, narrow": (transposed(33, *range(8, 20)), "tiles", "columns", "gather_rows"),
+    "three channels": (channels_first_from_last, "elements", "elements", "copy_runs"),
     "stepped": (stepped, "elements", "elements", "copy_runs"),
     "stepped and transposed": (stepped_and_transposed, "elements", "tiles", "transpose_tiles"),
     "mixed dtypes": (mixed_dtypes, "elements", "vector runs", "copy_runs"),
@@ -147,6 +149,42 @@ def test_bands(name, device, monkeypatch):
         ],
         1,
     )
+
+
+@pytest.mark.parametrize("widths", [(1, 1, 1), (2, 1, 3), (5,) * 9])
+def test_narrow_inputs_whose_rows_have_several_dims(backend, device, widths):
+    tensors = [values(7, width, 4, 6, device=device)[..., :5].permute(2, 0, 3, 1) for width in widths]
+    assert backend == "cpu" or kl.explain(kl.cat, tensors, 3).path == "columns"
+    check_cat(tensors, 3)
+
+
+@pytest.mark.parametrize("dtypes", [(BYTE, BYTE), (HALF, torch.complex64)], ids=str)
+def test_boxes(backend, device, launched, monkeypatch, dtypes):
+    from kernellab.ops.cat import plan_gpu_paths
+
+    monkeypatch.setattr(plan_gpu_paths, "_FEWEST_BOXED", 0)
+    tensors = [
+        values(count, 24, 5, dtype=one, device=device).mT for count, one in zip((83, 2), dtypes, strict=True)
+    ]
+    assert backend == "cpu" or "boxes" in kl.explain(kl.cat, tensors).path
+    check_cat(tensors)
+    assert backend == "cpu" or "copy_boxes" in launched
+
+
+def test_many_inputs_that_share_no_rows_are_copied_in_turn(device, monkeypatch):
+    from kernellab.ops.cat import plan_gpu
+    from kernellab.ops.cat.plan import plan_cat
+    from kernellab.runtime.layout import Layout
+
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_gpu, "_SLOTS_PER_BAND", 1)
+    monkeypatch.setattr(plan_gpu, "_SLOTS_PER_MOVE", 1)
+    tensors = [values(length, device=device) for length in (9001, 1, *range(1000, 4000, 401))]
+    (launch,) = plan_cat(
+        [Layout.of(one)._replace(device=torch.device("cuda", 0)) for one in tensors], 0
+    ).launches
+    assert launch.shift > 0
+    check_cat(tensors)
 
 
 def test_torch_cat_is_never_called(device):

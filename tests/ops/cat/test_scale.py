@@ -37,6 +37,8 @@ def test_megabytes(place, dtype):
     check_cat(
         [make(9, 32, 7, 32, 32).permute(0, 4, 2, 3, 1), make(9, 1, 2, 32, 32).expand(-1, 32, -1, -1, -1)], 2
     )
+    check_cat([make(count, 24, 5).mT for count in (9001, 3, 700)])
+    check_cat([make(31, 5, 7, 19, 18).permute(4, 2, 0, 3, 1)] * 11, 1)
     check_cat([make(2_000_003), make(1), make(777)])
 
 
@@ -59,7 +61,8 @@ def random_bytes(height, width, layout):
         ("columns", 2**31 + 7, (1, 1), "contiguous"),
         ("columns", 2**26 + 1, (1,) * 33, "contiguous"),
         ("vector tiles", 2**16, (2**15 + 16, 64), "transposed"),
-        ("tiles", 2**16 + 1, (2**15 + 1, 63), "transposed"),
+        ("tiles", 2**16 + 1, (2**15 + 1, 163), "transposed"),
+        ("boxes", 2**24 + 1, (101, 35), "transposed"),
     ],
 )
 def test_past_int32_on_a_gpu(path, height, widths, layout):

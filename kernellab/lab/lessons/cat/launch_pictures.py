@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 import kernellab
 from kernellab.lab.display.style import Picture, drawing, fill, headline
 from kernellab.lab.display.text import counted
-from kernellab.ops.cat import plan_gpu
+from kernellab.ops.cat import plan_gpu, plan_gpu_paths
 from kernellab.ops.cat.eager import read_layouts
 from kernellab.ops.cat.moves import moves_of
 from kernellab.ops.cat.result import describe_result
@@ -60,9 +60,10 @@ def _planned_grids(tensors: Tensors, dim: int) -> list[LaunchGrid]:
     grids = []
     for launch in plan_gpu.plan_launches(moves_of(layouts, dim, result)):
         path, moves = launch.route
-        if path is plan_gpu.COLUMNS:
+        if path is plan_gpu_paths.COLUMNS:
             raise ValueError("draw_launches(): with runs this short, every program reads from all the inputs")
-        grids.append(LaunchGrid(path.name, np.resize(moves.inputs[launch.owners], (1, launch.programs))))
+        band = moves.inputs[launch.owners].repeat(1 << launch.shift)
+        grids.append(LaunchGrid(path.name, np.resize(band, (1, launch.programs))))
     return grids
 
 
