@@ -26,6 +26,7 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 INFINITY = tl.constexpr(math.inf)
 _FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, walk.MIXERS)
 _SPARE_BITS = tl.constexpr(32 - walk.DROPOUT_BITS)
+_WINDOW = tl.constexpr(4096)
 _LISTED = tl.constexpr(plan_gpu.SEQUENCES_PER_LISTER)
 
 
@@ -72,22 +73,29 @@ def list_tiles(
 ) -> None:
     """Write the number of tiles, and then each tile's sequence and rank in it, longest sequence first.
 
-    A sequence's tiles follow those of all longer ones, which each program counts for itself. Here `sizes` is
-    the tokens of query and key and the sequences, and `grid` is the side that is cut into tiles, their rows,
-    the least length to take, and the slots.
+    A sequence's tiles follow those of all longer ones, which each program counts for itself. That compares
+    every pair, so it is done a window of sequences at a time. Here `sizes` is the tokens of query and key and
+    the sequences, and `grid` is the side that is cut into tiles, their rows, the least length to take, and
+    the slots.
     """
     mine = tl.program_id(0) * _LISTED + tl.arange(0, _LISTED)
     tiles = _count_tiles(bounds, steps, sizes, grid, mine)
     most = tl.max(tiles)
     if (most > 0) | (tl.program_id(0) == 0):
         ahead = tl.zeros([_LISTED], tl.int64)
-        total = tl.zeros([512], tl.int64)
-        for first in range(0, sizes[2], 512):
+        earlier, total = tl.zeros([512], tl.int64), tl.zeros([512], tl.int64)
+        window = tl.program_id(0) * _LISTED // _WINDOW * _WINDOW
+        end = tl.where(tl.program_id(0) == 0, sizes[2], tl.minimum(window + _WINDOW, sizes[2]))
+        for first in range(0, end, 512):
             others = first + tl.arange(0, 512)
             theirs = _count_tiles(bounds, steps, sizes, grid, others)
-            before = theirs[None, :] + (others[None, :] < mine[:, None]) > tiles[:, None]
-            ahead += tl.sum(tl.where(before, theirs[None, :], 0).to(tl.int64), 1)
+            if first < window:
+                earlier += theirs
+            elif first < window + _WINDOW:
+                before = theirs[None, :] + (others[None, :] < mine[:, None]) > tiles[:, None]
+                ahead += tl.sum(tl.where(before, theirs[None, :], 0).to(tl.int64), 1)
             total += theirs
+        ahead += tl.sum(earlier)
         tl.store(_words(listing), tl.minimum(tl.sum(total), grid[3]).to(tl.int32), tl.program_id(0) == 0)
         for first in range(0, most, 32):
             rank = first + tl.arange(0, 32)[None, :]

@@ -118,7 +118,7 @@ class _Planner:
         longest = (walk.longest_query, walk.longest_key)
         if max(longest) <= _TINY_LENGTH:
             return [self._launch(kernel, TINY, 0, _NO_LIMIT)]
-        size = MEDIUM if min(longest) <= _MEDIUM_LENGTH else LONG
+        size = MEDIUM if min(longest) <= _MEDIUM_LENGTH * (2 if kernel == ATTEND else 1) else LONG
         if min(problem.tokens) >= _HUGE_MEAN_LENGTH * (problem.sequences or 1):
             size = HUGE
         mostly_tiny = (

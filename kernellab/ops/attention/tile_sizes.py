@@ -35,7 +35,7 @@ _TILES = {
     (ATTEND, 64): (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 96), Tile(64, 64, 4, 3)),
     (ATTEND, 128): (
         Tile(32, 32, 2, 1),
-        Tile(64, 32, 4, 2),
+        Tile(64, 32, 4, 3),
         Tile(64, 64, 4, 3),
         Tile(128, 128, 8, 3, bulk=True),
     ),
@@ -50,6 +50,7 @@ _TILES = {
 # By columns, for what takes many registers: float32, and single accesses.
 _SMALL_TILES = {64: Tile(64, 32, 4, 1), 128: Tile(32, 32, 4, 1), 256: Tile(16, 16, 4, 1)}
 _TINY_FLOAT32 = Tile(32, 32, 2, 1)
+_LONG_FLOAT32 = Tile(128, 32, 8, 1)
 _SPARE_SHARED_BYTES = 2 << 10
 
 
@@ -74,6 +75,8 @@ def choose_tile(kernel: str, size: int, columns: int, aligned: bool, walk: Walk,
         can_copy_in_bulk = as_tuned and walk.strides[KEY][2] and walk.strides[VALUE][2]
         tile = _TILES[kernel, columns][: 1 + min(size, HUGE if can_copy_in_bulk else LONG)][-1]
         tile = tile if as_tuned else tile._replace(registers=None)
+    elif aligned and (kernel, columns) == (ATTEND, 128) and size >= LONG and not mask_itemsize:
+        tile = _LONG_FLOAT32
     else:
         tile = _TINY_FLOAT32 if aligned and (size, columns) == (TINY, 64) else _SMALL_TILES[columns]
 

@@ -5,6 +5,8 @@ import random
 import pytest
 import torch
 
+import kernellab as kl
+from kernellab.ops.attention.torch_ways import varlen_by_torch
 from tests.ops.attention.cases import (
     DTYPES,
     QUIET_ON_NESTED,
@@ -43,6 +45,13 @@ def test_every_tile(batch, dim, dtype):
 def test_long_rows_with_a_mask_and_grouped_heads(dim, dtype):
     tensors = dense("cuda", 500, 1024, dim, dtype, heads=4, shared=2)
     check(sdpa, *tensors, normal(4, 500, 1024, device="cuda"), enable_gqa=True)
+
+
+def test_a_list_of_tiles_over_several_windows_of_sequences():
+    lengths = [300 if at % 997 == 0 else 65 + at % 7 for at in range(9000)]
+    arguments = packed("cuda", lengths, heads=1, dtype=torch.float16)
+    assert "longest sequence first" in kl.explain(varlen, *arguments).launches[0].detail
+    torch.testing.assert_close(varlen(*arguments), varlen_by_torch(*arguments), atol=2e-3, rtol=2e-3)
 
 
 def calls():
