@@ -20,6 +20,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    # Otherwise Triton reports the frozen objects as leaks.
+    gc.unfreeze()
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the stress tests that take minutes")
 

@@ -8,8 +8,11 @@ collect_ignore_glob = [] if find_spec("jupyterlab") else ["test_*"]
 # Every row is still built, checked and timed, but only for a moment: no test reads a figure.
 BRIEF_TIMINGS = """
 def _shorten_timings():
+    import gc
+
     from kernellab import bench
 
+    gc.set_threshold(20_000)
     run = bench.run
     bench.run = lambda *arguments, **keywords: run(*arguments, **{**keywords, "seconds": 0.002})
 
