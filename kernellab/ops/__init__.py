@@ -1,5 +1,6 @@
 """The operations, and the one table that describes them."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,10 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
     """
     for operation in OPERATIONS.values():
         if function is operation.function:
+            try:
+                inspect.signature(function).bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{operation.name}(): {error}") from None
             return operation.explain(*arguments, **keywords)
     names = ", ".join(f"kernellab.{name}" for name in OPERATIONS)
     raise TypeError(f"explain(): the first argument must be one of {names}, but got {function!r}")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
+from kernellab.runtime.report import counted
 from kernellab.runtime.tables import html_table, text_table
 
 
@@ -46,7 +47,7 @@ class Explanation:
         return sum(step.bytes for step in self.launches)
 
     def _headline(self) -> str:
-        launches = _counted(len(self.launches), "launch", "es")
+        launches = counted(len(self.launches), "launch", "launches")
         return (
             f"{self.operation} on {self.backend} gives {self.result}: {launches}, {self.bytes:,} bytes moved"
         )
@@ -57,7 +58,7 @@ class Explanation:
             (
                 "runs",
                 step.path,
-                f"{_counted(step.inputs, 'input')}, {_counted(step.workers, worker)}, "
+                f"{counted(step.inputs, 'input')}, {counted(step.workers, worker)}, "
                 f"{step.bytes:,} bytes; {step.detail}",
             )
             for step in self.launches
@@ -70,7 +71,3 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(self._headline())}</p>{html_table(('', 'path', 'why, or how'), self._rows())}"
-
-
-def _counted(count: int, noun: str, plural: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -43,5 +43,5 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+def counted(count: float, one: str, several: str = "") -> str:
+    return f"{count:,.0f} {one if count == 1 else several or one + 's'}"

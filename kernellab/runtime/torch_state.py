@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 _is_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_jit_trace = torch._C._get_tracing_state
+_jit_trace = getattr(torch._C, "_get_tracing_state", lambda: None)  # It may leave with `torch.jit.trace`.
 _func_transforms = torch._C._are_functorch_transforms_active
 
 current_stream: Callable[[int], int] = getattr(

@@ -33,3 +33,8 @@ def test_only_our_operations_can_be_explained():
 
 def test_text_stays_text_in_the_table():
     assert "<b>" not in Explanation("<b>", "cpu", "", (), (Refusal("<b>", "<b>"),), ("<b>",))._repr_html_()
+
+
+def test_a_missing_argument_is_reported_under_the_operations_name():
+    with pytest.raises(TypeError, match=r"^cumsum\(\): missing a required argument: 'dim'"):
+        kl.explain(kl.cumsum, torch.ones(1))

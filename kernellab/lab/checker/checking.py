@@ -10,13 +10,14 @@ from kernellab import bench
 from kernellab.lab.checker import trial
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.verdict import Verdict, failure
-from kernellab.lab.display.text import counted, figure
+from kernellab.lab.display.text import figure
 from kernellab.lab.sweeps import sources
 from kernellab.lab.tracer.functions import name_of, source_of, with_helpers
 from kernellab.lab.tracer.schedule import BACKWARDS, IN_ORDER, OVERTAKING, Schedule
 from kernellab.lab.tracer.tensors import named_tensors
 from kernellab.lab.tracer.trace import Trace
 from kernellab.runtime import backends
+from kernellab.runtime.report import counted
 
 
 def judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernellab.lab.display.text import counted
 from kernellab.lab.tracer.trace import Access, Region, Trace, View
+from kernellab.runtime.report import counted
 
 
 class Fault(NamedTuple):

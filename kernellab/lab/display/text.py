@@ -25,7 +25,3 @@ def html(text: object) -> str:
 def html_block(body: str) -> str:
     """Jupyter would otherwise typeset whatever stands between two dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
-
-
-def counted(count: int, one: str, several: str = "") -> str:
-    return f"{count:,} {one if count == 1 else several or one + 's'}"

@@ -10,10 +10,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
 
 from kernellab.lab.display.style import MUTED, WIDTH, Picture, drawing, fill
-from kernellab.lab.display.text import byte_size, counted
+from kernellab.lab.display.text import byte_size
 from kernellab.lab.tracer.trace import Trace, Traffic
 from kernellab.lab.views.access_maps import SHARED, UNTOUCHED, Mark, MemoryMap, maps_of
-from kernellab.runtime.report import printable
+from kernellab.runtime.report import counted, printable
 
 _KEYS = {
     Mark.OUTSIDE: ("#ffffff", ""),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernellab.lab.display.slider import Slider
-from kernellab.lab.display.text import byte_size, counted
+from kernellab.lab.display.text import byte_size
 from kernellab.lab.tracer.running import Tracer
 from kernellab.lab.tracer.stops import Stop
 from kernellab.lab.tracer.tensors import isolated, span
@@ -16,6 +16,7 @@ from kernellab.lab.views.access_pictures import TracePainter
 from kernellab.lab.views.recordings import Call, Unrecorded
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.backends import has_triton
+from kernellab.runtime.report import counted
 
 _MOST_ELEMENTS = 65_536
 _MOST_TENSORS = 15

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import triton
 from triton.runtime.cache import get_cache_manager
 
+from kernellab.runtime.gpu.disk_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.gpu.variant import Variant, compile_for, source_key
-from kernellab.runtime.triton_cache import checked_cache
 
 _FILE = "kernellab-1.bin"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size

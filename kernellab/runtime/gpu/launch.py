@@ -20,10 +20,10 @@ import triton
 
 from kernellab.runtime.gpu import driver
 from kernellab.runtime.gpu.binaries import binary_for
+from kernellab.runtime.gpu.disk_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import interpret, triton_lock, typed
 from kernellab.runtime.gpu.variant import Variant, compile_for
 from kernellab.runtime.torch_state import current_stream
-from kernellab.runtime.triton_cache import checked_cache
 
 Launch = Callable[..., None]
 

@@ -15,9 +15,9 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from kernellab.runtime.gpu.disk_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.loading import undisturbed
-from kernellab.runtime.triton_cache import checked_cache
 
 Kind = str | tuple[str, ...]
 """`i32`, `i64`, `fp32`, a pointer such as `*fp32` (passed as an integer address), or a tuple of those."""

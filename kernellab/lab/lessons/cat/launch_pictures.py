@@ -9,11 +9,11 @@ from matplotlib.patches import Patch
 
 import kernellab
 from kernellab.lab.display.style import Picture, drawing, fill, headline
-from kernellab.lab.display.text import counted
 from kernellab.ops.cat import plan_gpu, plan_gpu_paths
 from kernellab.ops.cat.eager import read_layouts
 from kernellab.ops.cat.moves import moves_of
 from kernellab.ops.cat.result import describe_result
+from kernellab.runtime.report import counted
 from kernellab.studies import trace
 from kernellab.studies.cat_call import Tensors, describe_job
 

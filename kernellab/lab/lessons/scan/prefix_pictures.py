@@ -8,9 +8,9 @@ from matplotlib.patches import Patch, Rectangle
 
 from kernellab.lab.display.slider import Slider
 from kernellab.lab.display.style import MUTED, Picture, drawing, fill, headline
-from kernellab.lab.display.text import counted
 from kernellab.lab.lessons.scan import prefixes
 from kernellab.lab.lessons.scan.prefixes import DIGITS, FAN, TOTALS, Event, Sum
+from kernellab.runtime.report import counted
 from kernellab.workloads import fields
 
 _SCHEMES = {"Look-back": prefixes.look_back, "Fixed tree": prefixes.fixed_tree}
