@@ -119,6 +119,16 @@ class Moves:
         return dims
 
 
+def joined(batches: Sequence[Moves]) -> Moves:
+    """Copies with one conversion as one batch, with their dims in the target's order."""
+    rank = max(moves.dims.shape[2] for moves in batches)
+    parts = [(moves.inputs, moves.misalignments, moves.offsets, moves.padded_dims(rank)) for moves in batches]
+    inputs, misalignments, offsets, dims = map(np.concatenate, zip(*parts, strict=True))
+    order, first = inputs.argsort(), batches[0]
+    arrays = (inputs[order], misalignments[order], offsets[order], dims[order])
+    return Moves(first.conversion, False, *arrays, first.target_misalignment).ordered(2, 0)
+
+
 def moves_of(inputs: Sequence[Layout], dim: int, target: Layout) -> list[Moves]:
     """The copies for any inputs. Inputs that have the same layout are worked out once."""
     step = target.strides[dim] * target.dtype.itemsize

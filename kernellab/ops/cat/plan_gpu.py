@@ -17,10 +17,11 @@ import numpy as np
 import numpy.typing as npt
 
 from kernellab.ops.cat.conversion import WORDS, Conversion
-from kernellab.ops.cat.moves import Copy, Ints, Moves
+from kernellab.ops.cat.moves import Copy, Ints, Moves, joined
 from kernellab.ops.cat.plan_gpu_paths import (
     BOXES,
     COLUMNS,
+    ELEMENTS,
     FEWEST_GATHERED_ROWS,
     LONGEST_GATHERED_RUN,
     PATHS,
@@ -52,6 +53,7 @@ SHIFT_MARGIN = 22
 """Bytes at the ends of a run that the shifting kernel moves singly, at least, so as to stay inside it."""
 
 _OWN_LAUNCH_BYTES = 16 << 20
+_FEWEST_LAUNCHED_APART = 1 << 18
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_MOVE = 8
 
@@ -102,8 +104,15 @@ class Launch:
 
 
 def plan_launches(batches: Sequence[Moves]) -> tuple[Launch, ...]:
+    if len(batches) == 2 and batches[0].conversion == batches[1].conversion and _are_few(batches):
+        return (_runs(Route(ELEMENTS, joined(batches))),)
     routes = (found for moves in batches for found in route(PATHS, moves, _worth_a_launch(moves)))
     return tuple(map(_launch, routes))
+
+
+def _are_few(batches: Sequence[Moves]) -> bool:
+    """Whether a second launch would cost more than reading a transposed input in the result's order."""
+    return sum(int(moves.elements.sum()) for moves in batches) < _FEWEST_LAUNCHED_APART
 
 
 def _worth_a_launch(moves: Moves) -> int:

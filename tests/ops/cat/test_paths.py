@@ -151,6 +151,12 @@ def test_bands(name, device, monkeypatch):
     )
 
 
+def test_a_small_call_of_both_orders_takes_one_launch(device, launched):
+    plain, turned = values(9, 2, 20, device=device), values(20, 5, 9, device=device).permute(2, 1, 0)
+    check_cat([turned, plain, turned[:, :1]], 1)
+    assert len(launched) == 1
+
+
 @pytest.mark.parametrize("widths", [(1, 1, 1), (2, 1, 3), (5,) * 9])
 def test_narrow_inputs_whose_rows_have_several_dims(backend, device, widths):
     tensors = [values(7, width, 4, 6, device=device)[..., :5].permute(2, 0, 3, 1) for width in widths]

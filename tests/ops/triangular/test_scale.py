@@ -36,7 +36,7 @@ def check_by_strips(result, tensor):
     [
         ((66_001, 66_003), lambda whole: whole, "vectors", "zero runs", 64),
         ((2**28 + 1, 3, 3), lambda whole: whole, "vectors", "elements", 64),
-        ((2**28 + 1, 3, 3), lambda whole: whole.mT, "elements", "elements", 64),
+        ((2**28 + 1, 3, 3), lambda whole: whole.mT, "boxes", "elements", 64),
         ((47_008, 47_024), lambda whole: whole.T, "vector tiles", "zero runs", 64),
         ((47_001, 47_003), lambda whole: whole.T, "tiles", "zero runs", 64),
         ((47_001, 47_003), lambda whole: whole[:, 1:], "rows", "zero runs", 64),
