@@ -179,15 +179,17 @@ def make_transpose_tiles(itemsize: int, streaming: bool) -> Callable[..., None]:
                 across = min(tile_width, width - left)
                 origin = source + left * source_step + top * itemsize
                 corner = target + top * target_pitch + left * itemsize
-                tile, pitch = (buffer, _TILE_BYTES) if is_buffered else (corner, target_pitch)
                 for square_left in range(0, across, side):
                     column = min(square_left, across - side)
                     for square_top in range(0, down, side):
                         row = min(square_top, down - side)
                         at = origin + column * source_step + row * itemsize
-                        transpose_block(
-                            tile + row * pitch + column * itemsize, pitch, at, source_step, itemsize
-                        )
+                        if is_buffered:
+                            place = buffer + row * _TILE_BYTES + column * itemsize
+                            transpose_block(place, _TILE_BYTES, at, source_step, itemsize)
+                        else:
+                            place = corner + row * target_pitch + column * itemsize
+                            transpose_block(place, target_pitch, at, source_step, itemsize)
                 for row in range(down if is_buffered else 0):
                     if streaming:
                         _stream_run(

@@ -32,7 +32,7 @@ _SMALL_SWEEP = 32
 _SHORT_LINE = 64
 _TURNED_BLOCK, _WIDE_BLOCK, _ROWS_AHEAD = 16, 4, 32
 _NEAR_BYTES = 512 << 10
-_LONG_RUN_BYTES = 4 << 10
+_LINE_BYTES, _LONG_RUN_BYTES = 64, 4 << 10
 _ELEMENTS_A_THREAD = 1 << 14
 
 
@@ -93,13 +93,16 @@ class Loop:
 
     @property
     def _streams(self) -> bool:
-        """Whether stores bypass the cache, which is slow unless they fill cache lines one after another."""
-        lines, itemsize = self.lines, self.lines.target.dtype.itemsize
-        if not outgrows_cache(lines.bytes) or self._gathers or (self.across and self._has_compact_lines):
-            return False
-        run = self.columns.size if self.across else lines.length
-        pitch = lines.along.target if self.across else self.columns.target
-        return run * itemsize >= _LONG_RUN_BYTES or (run | pitch) * itemsize % 64 == 0
+        """Whether stores bypass the cache, which is slow unless they fill one cache line after another."""
+        lines, columns, itemsize = self.lines, self.columns, self.lines.target.dtype.itemsize
+        if self.across:
+            # Rows then go singly, which pays only if each vector is a cache line of its own.
+            run = columns.size | lines.along.target | ACROSS_LANES
+            fills_lines = not self._gathers and run * itemsize % _LINE_BYTES == 0
+        else:
+            is_long = lines.length * itemsize >= _LONG_RUN_BYTES
+            fills_lines = is_long or (lines.length | columns.target) * itemsize % _LINE_BYTES == 0
+        return fills_lines and outgrows_cache(lines.bytes)
 
     def schedule(self, threads: int) -> Schedule:
         lines, width, outer = self.lines, self.columns.size, size_of(self.outer)

@@ -8,7 +8,7 @@ from kernellab.ops.scan import plan_cpu
 from kernellab.ops.scan.plan import describe_result, plan_scan
 from kernellab.runtime.layout import Layout, dense_strides
 from tests.ops.scan.cases import ACROSS, ALONG, check, numbers
-from tests.tensors import assert_same
+from tests.tensors import assert_same, forget_plans
 
 RULES = pytest.mark.parametrize("name", ["cumsum", "cummax", "logcumsumexp"])
 
@@ -17,8 +17,8 @@ def step_of(tensor, dim):
     return kl.explain(kl.cumsum, tensor, dim).launches[-1]
 
 
-def loop_for(shape, dim, strides=None):
-    source = Layout(shape, strides or dense_strides(shape), torch.float32, torch.device("cpu"))
+def loop_for(shape, dim, strides=None, dtype=torch.float32):
+    source = Layout(shape, strides or dense_strides(shape), dtype, torch.device("cpu"))
     return plan_scan("cumsum", source, describe_result("cumsum", source, dim, None), dim, False).route.work
 
 
@@ -100,9 +100,23 @@ def test_threads_get_equally_many_strips(threads):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dim", "streams"),
-    [((2**22, 64), 0, True), ((2**22, 72), 0, False), ((2**22, 72), 1, False), ((2**17, 2001), 1, True)],
+    ("width", "dim", "dtype", "streams"),
+    [
+        (64, 0, torch.int64, True),
+        (68, 0, torch.int64, False),
+        (64, 0, torch.float32, False),
+        (72, 1, torch.float32, False),
+        (2001, 1, torch.float32, True),
+    ],
     ids=str,
 )
-def test_only_whole_cache_lines_are_streamed(shape, dim, streams):
-    assert field(loop_for(shape, dim), "STREAMS") == streams
+def test_only_whole_cache_lines_are_streamed(width, dim, dtype, streams):
+    assert field(loop_for((2**24, width), dim, dtype=dtype), "STREAMS") == streams
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_columns_streamed_past_the_cache(monkeypatch, reverse):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(plan_cpu, "outgrows_cache", lambda moved: True)
+    assert field(loop_for((301, 40), 0, dtype=torch.int64), "STREAMS")
+    check("cumsum", numbers("cumsum", 301, 40, dtype=torch.int64), 0, reverse=reverse)
