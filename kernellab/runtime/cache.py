@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -29,22 +29,37 @@ class PlanCache(Generic[Value]):
         return len(self._values)
 
     def clear(self) -> None:
-        with self._lock:
-            self._values.clear()
-            self._tensors.clear()
-            self._held_tensors = 0
+        self._locked(self._clear)
 
     def put(self, key: Hashable, value: Value, tensors: int) -> None:
-        with self._lock:
-            self._held_tensors += tensors - self._tensors.get(key, 0)
-            self._tensors[key] = tensors
-            self._values[key] = value
-            while len(self._tensors) > 1 and (
-                len(self._tensors) > self._most_entries or self._held_tensors > self._most_tensors
-            ):
-                oldest = next(iter(self._tensors))
-                self._values.pop(oldest, None)
-                self._held_tensors -= self._tensors.pop(oldest)
+        self._locked(self._put, key, value, tensors)
+
+    def _locked(self, change: Callable[..., None], *arguments: Any) -> None:
+        # On newer Pythons, Ctrl-C can come between a `with` taking its lock and guarding it.
+        try:
+            self._lock.acquire()
+            change(*arguments)
+        finally:
+            try:  # noqa: SIM105  (Ctrl-C could also come inside `suppress`)
+                self._lock.release()
+            except RuntimeError:  # It came while waiting for the lock.
+                pass
+
+    def _clear(self) -> None:
+        self._values.clear()
+        self._tensors.clear()
+        self._held_tensors = 0
+
+    def _put(self, key: Hashable, value: Value, tensors: int) -> None:
+        self._held_tensors += tensors - self._tensors.get(key, 0)
+        self._tensors[key] = tensors
+        self._values[key] = value
+        while len(self._tensors) > 1 and (
+            len(self._tensors) > self._most_entries or self._held_tensors > self._most_tensors
+        ):
+            oldest = next(iter(self._tensors))
+            self._values.pop(oldest, None)
+            self._held_tensors -= self._tensors.pop(oldest)
 
 
 _caches: weakref.WeakSet[PlanCache[Any]] = weakref.WeakSet()
