@@ -1,13 +1,19 @@
 """Checking offsets and lengths that are in host memory. Those on a GPU are clamped by the kernels instead."""
 
+import operator
+
 import numpy as np
 
 from kernellab.ops.attention.problem import NAMES, VARLEN, Options, Problem, Tensors, bounds_of, tensor_name
 from kernellab.ops.attention.storage import Integers
 
+_FEW_SEQUENCES = 128
+
 
 def check_lengths(tensors: Tensors, options: Options, problem: Problem) -> bool:
     """Raise unless the sequences lie apart inside their tensors. Gives whether they cover every token."""
+    if _plainly_cover(tensors, options, problem):
+        return True
     found: dict[tuple[int, ...], Integers] = {}
     sides = []
     for side, tokens in enumerate(problem.tokens):
@@ -32,6 +38,21 @@ def check_lengths(tensors: Tensors, options: Options, problem: Problem) -> bool:
                 f"but got {longest}"
             )
     return all(lengths.sum() == key[-1] for key, lengths in found.items())
+
+
+def _plainly_cover(tensors: Tensors, options: Options, problem: Problem) -> bool:
+    """The usual case, for so few sequences that NumPy's calls would take longer than plain Python."""
+    if (problem.sequences or 0) > _FEW_SEQUENCES or options.bounds[2:4] != options.bounds[4:6]:
+        return False
+    for side, longest in enumerate((options.longest_query, options.longest_key)):
+        offsets, given = bounds_of(tensors, options, side)
+        edges = offsets.tolist()
+        lengths = list(map(operator.sub, edges[1:], edges))
+        if given is not None or not lengths or (edges[0], edges[-1]) != (0, problem.tokens[side]):
+            return False
+        if min(lengths) < 0 or (longest is not None and max(lengths) > longest):
+            return False
+    return problem.tokens[1] == problem.tokens[2]
 
 
 def _lengths(tensors: Tensors, options: Options, side: int, tokens: int) -> Integers:
