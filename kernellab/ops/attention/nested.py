@@ -107,7 +107,7 @@ def _pack_strided(inputs: Tensors, options: Options, dry: bool) -> Packed:
             *edges,
         ),
         Options(*options[:5], SHARED_BOUNDS if len(edges) == 1 else SEPARATE_BOUNDS, *batch.longest),
-        lambda output: _nest(output, batch),
+        lambda output: _laid_out_like(inputs[0], _nest(output, batch)),
         tuple(name for name, stored in zip(NAMES, batch.stored, strict=True) if stored.view is None),
     )
 
@@ -192,6 +192,11 @@ def _nest(output: torch.Tensor, batch: _Batch) -> torch.Tensor:
         return nested.view_as_nested(tokens.view(-1), batch.result)
     result = nested.strided_nested(tokens, batch.stored[0].lengths)
     return result.transpose(1, 2) if tokens.dim() == 3 else result
+
+
+def _laid_out_like(query: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """Few of torch's operations take a strided nested tensor that is not contiguous."""
+    return result.contiguous() if query.is_contiguous() else result
 
 
 def _to_device(edges: Integers, device: torch.device) -> Tensors:

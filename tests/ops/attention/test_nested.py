@@ -135,3 +135,16 @@ def test_strided_batches_of_one_size_keep_their_own_lengths(device, query_heads)
             heads_first = [each.transpose(0, 1).double() for each in sequence]
             exact = torch.nn.functional.scaled_dot_product_attention(*heads_first)
             torch.testing.assert_close(ours.double(), exact, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_a_contiguous_strided_query_gives_a_contiguous_result(device, tracked):
+    parts = [normal(2, length, 8, device=device).requires_grad_(tracked) for length in (3, 5)]
+    query = torch.nested.as_nested_tensor(parts)
+    padded = sdpa(query, query, query).to_padded_tensor(0)
+    expected = torch.nn.functional.scaled_dot_product_attention(*[parts[1]] * 3)
+    torch.testing.assert_close(padded[1], expected)
+    if tracked:
+        torch.testing.assert_close(
+            *(torch.autograd.grad(each.sum(), parts[1]) for each in (padded[1], expected))
+        )
