@@ -169,7 +169,8 @@ def _through_driver(
     config_address = byref(config)
     pack_leading = struct.Struct(f"{leading_count}q").pack_into
     launch_kernel = driver.library().cuLaunchKernelEx
-    lock = threading.Lock()
+    # Re-entrant, as on Python 3.15 Ctrl-C can leave it held.
+    lock = threading.RLock()
 
     def launch(*leading: int) -> None:
         with lock:

@@ -51,7 +51,7 @@ class _Uploader:
         self._index = device.index
         self._allocator = functools.lru_cache(256)(lambda size: allocator((size,), (1,), torch.uint8, device))
         self._copy = driver.library().cuMemcpyHtoDAsync_v2
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._open: dict[int, _Slab] = {}
         self._full: defaultdict[int, deque[_Slab]] = defaultdict(deque)
 
