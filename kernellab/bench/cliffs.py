@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernellab.bench.rows import Row
 from kernellab.bench.table import LARGE_FLOOR_US
-from kernellab.runtime.report import printable
+from kernellab.runtime.report import counted, printable
 
 _NEAR_FLOOR = 1.5
 _BEHIND_TORCH = 1.1
@@ -18,12 +18,12 @@ def describe_cliffs(rows: Sequence[Row]) -> str:
         large = [row for row in timed if row.floor_us >= LARGE_FLOOR_US]
         far = _beyond([(1 / share, row) for row in large if (share := row.floor_share())], _NEAR_FLOOR)
         behind = _beyond([(1 / speedup, row) for row in large if (speedup := row.speedup())], _BEHIND_TORCH)
-        lines.append(
-            f"{group}: of {len(large)} large rows, {len(far)} take over {_NEAR_FLOOR} times the floor, "
-            f"and {len(behind)} over {_BEHIND_TORCH} times torch's time."
-        )
         # Attention is bound by arithmetic, so its memory floor points at nothing.
-        for what, worst in (("floor", [] if group == "attention" else far), ("torch", behind)):
+        cliffs = {"floor": (far, _NEAR_FLOOR, "the floor")} if group != "attention" else {}
+        cliffs["torch"] = (behind, _BEHIND_TORCH, "torch's time")
+        counts = [f"{len(found)} over {limit} times {what}" for found, limit, what in cliffs.values()]
+        lines.append(f"{group}: {', '.join([counted(len(large), 'large row'), *counts])}.")
+        for what, (worst, _, _) in cliffs.items():
             lines += [
                 f"  {ratio:6.2f}x {what}  {row.workload.name}  ({row.path})" for ratio, row in worst[:_WORST]
             ]

@@ -1,4 +1,4 @@
-"""Measures what the suite does not show: first calls, scratch memory and growth. Run it with `python -m`."""
+"""Measures first calls, scratch memory and growth. It needs about 8 GB free on a GPU, or 4 GB on a CPU."""
 
 import argparse
 import os

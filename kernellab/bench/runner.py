@@ -97,6 +97,8 @@ def _select(
         and (not groups or workload.group in groups)
     ]
     if not selected:
+        if match and not any(match in workload.name for workload in candidates):
+            raise ValueError(f"none of the chosen workloads has {match!r} in its name")
         named = f" with {match!r} in its name" if match else ""
         raise ValueError(f"none of the chosen workloads is meant for {device.type}{named}")
     return selected

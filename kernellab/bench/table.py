@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from kernellab.bench.contenders import OURS, TORCH
+from kernellab.bench.contenders import OURS, TORCH, way_name
 from kernellab.bench.machine import Machine
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.timing import Timing
@@ -36,6 +36,9 @@ def _heading(machine: Machine, date: str) -> list[str]:
 def _timings(rows: Sequence[Row], names: list[str]) -> list[str]:
     if not names:
         return []
+    # Among other operations, torch's ways of doing one would be wide and mostly empty columns.
+    if len({row.workload.group for row in rows}) > 1:
+        names = [name for name in names if not name.startswith(way_name(""))]
     subject = OURS if OURS in names else next((name for name in names if name != TORCH), TORCH)
     lines = [["workload", "floor", *names, "speed-up", "of floor", "path"]]
     for row in rows:
@@ -62,6 +65,7 @@ def _means(rows: Sequence[Row], names: list[str]) -> list[str]:
     for group in dict.fromkeys(row.workload.group for row in rows):
         for name in names:
             entered = [row for row in rows if row.workload.group == group and name in row.contenders]
+            entered = [row for row in entered if row.contenders[name].status != "skipped"]
             if not entered:
                 continue
             right = [row for row in entered if row.contenders[name].status == "ok"]

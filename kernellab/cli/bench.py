@@ -1,7 +1,9 @@
 """Check and time the kernels against torch and the memory floor."""
 
 import argparse
+import logging
 import sys
+import warnings
 from pathlib import Path
 
 from kernellab.cli.statuses import FAILED, INTERRUPTED
@@ -39,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("torch.compile", "flag_gems"),
         help="time these too, beside torch",
     )
-    parser.add_argument("--seconds", metavar="S", type=float, help="the time spent timing each row")
+    parser.add_argument(
+        "--seconds", metavar="T", type=float, help="the time spent timing each row (default: 0.4)"
+    )
     parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
 
 
@@ -55,6 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
     from kernellab.workloads.random_calls import random_workloads
     from kernellab.workloads.sheets import is_sheet
 
+    # Where torch's jagged attention refuses a row, the table says so once.
+    logging.getLogger("torch.nested").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
     device = resolve_device(arguments.device)
     chosen: list[workloads.Workload] | None
     if arguments.random is not None:

@@ -56,7 +56,7 @@ class Explanation:
         worker = "thread" if self.backend == "cpu" else "program"
         rows = [
             (
-                "runs",
+                "taken",
                 step.path,
                 f"{counted(step.inputs, 'input')}, {counted(step.workers, worker)}, "
                 f"{step.bytes:,} bytes; {step.detail}",

@@ -90,5 +90,5 @@ def test_random_rows_end_with_the_cliffs(monkeypatch, capsys):
     install(monkeypatch, function=lambda *args, **kwargs: sleep(0.002) or torch.cat(*args, **kwargs))
     assert main(["bench", "--device", "cpu", "--random", "3", "--seed", "5", "--seconds", "0.02"]) == 0
     summary, floor, behind = capsys.readouterr().out.splitlines()[-3:]
-    assert summary.startswith("joins: of 1 large rows, 1 take over 1.5 times the floor")
+    assert summary.startswith("joins: 1 large row, 1 over 1.5 times the floor")
     assert "x floor  far" in floor and "x torch  far" in behind
