@@ -1,4 +1,5 @@
 import gc
+import signal
 from contextlib import nullcontext
 
 import pytest
@@ -14,6 +15,10 @@ settings.register_profile(
 
 # Compilers make millions of objects, and each collection would visit all that the imports left.
 gc.set_threshold(20_000)
+
+# A shell's background job ignores Ctrl-C, so a test that interrupts an endless loop would never end.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
