@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function
 
+from kernellab.ops.scan.autograd import scan
 from kernellab.ops.scan.eager import prepare
-from kernellab.ops.scan.grad import scan
 from kernellab.ops.scan.library import describe_traced
 from kernellab.ops.scan.out import check_out, dtype_for, scan_out, tensors_in
 from kernellab.ops.scan.rules import ARITHMETIC, EXTREMES

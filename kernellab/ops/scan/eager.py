@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
+from kernellab.ops.scan.cpu.plan import Loop
 from kernellab.ops.scan.plan import Plan, describe_result, plan_scan
-from kernellab.ops.scan.plan_cpu import Loop
 from kernellab.runtime.arguments import check_strided, wrap_dim
 from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.cache import PlanCache
@@ -30,8 +30,8 @@ class PreparedScan(Prepared[Plan]):
         return self.into_new((address, 0, indices.data_ptr())), indices
 
 
-_cpu = functools.partial(load, "kernellab.ops.scan.cpu")
-_gpu = functools.partial(load_with_triton, "kernellab.ops.scan.gpu", "a scan on a GPU")
+_cpu = functools.partial(load, "kernellab.ops.scan.cpu.launch")
+_gpu = functools.partial(load_with_triton, "kernellab.ops.scan.gpu.launch", "a scan on a GPU")
 _prepared: PlanCache[PreparedScan] = PlanCache()
 
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from kernellab.ops.scan import plan_cpu, plan_gpu, plan_gpu_paths
+from kernellab.ops.scan.cpu import plan as plan_cpu
+from kernellab.ops.scan.gpu import plan as plan_gpu
+from kernellab.ops.scan.gpu import plan_paths as plan_gpu_paths
 from kernellab.ops.scan.lines import Lines, lines_of
 from kernellab.ops.scan.rules import Rule, result_dtype, rule_for
 from kernellab.runtime.arguments import wrap_dim

@@ -20,7 +20,7 @@ def launch(name, shape, dim, dtype=torch.float32, strides=None, reverse=False):
 
 
 def compiled(name, case, dtype, capability, reverse=False):
-    from kernellab.ops.scan.gpu import variant_of
+    from kernellab.ops.scan.gpu.launch import variant_of
     from kernellab.runtime.gpu.variant import compile_for
 
     tensor = CASES[case].input(name, dtype, "cpu")

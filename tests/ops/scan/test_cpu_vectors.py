@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.scan import plan_cpu
+from kernellab.ops.scan.cpu import plan as plan_cpu
 from kernellab.ops.scan.plan import describe_result, plan_scan
 from kernellab.runtime.layout import Layout, dense_strides
 from tests.ops.scan.cases import ACROSS, ALONG, check, numbers

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.scan import plan_cpu, plan_gpu
+from kernellab.ops.scan.cpu import plan as plan_cpu
+from kernellab.ops.scan.gpu import plan as plan_gpu
 from tests.ops.scan.cases import CASES, NAMES, PLACES, assert_right, check, numbers
 from tests.tensors import assert_same, forget_plans
 

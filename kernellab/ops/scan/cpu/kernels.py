@@ -7,11 +7,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from kernellab.ops.scan import plan_cpu as fields
-from kernellab.ops.scan.cpu_across import Across
-from kernellab.ops.scan.cpu_along import Along
-from kernellab.ops.scan.cpu_sweep import Job, Variant
-from kernellab.ops.scan.plan_cpu import SLICES
+from kernellab.ops.scan.cpu import plan as fields
+from kernellab.ops.scan.cpu.across import Across
+from kernellab.ops.scan.cpu.along import Along
+from kernellab.ops.scan.cpu.plan import SLICES
+from kernellab.ops.scan.cpu.sweep import Job, Variant
 from kernellab.runtime.cpu.memory import call, fence, memcpy, pointer, stack_bytes
 from kernellab.runtime.cpu.vectors import INT64
 

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from kernellab.ops.scan import plan_gpu_walk
-from kernellab.ops.scan.gpu_access import converted, widened
+from kernellab.ops.scan.gpu import plan_walk as plan_gpu_walk
+from kernellab.ops.scan.gpu.access import converted, widened
 from kernellab.runtime.gpu.boxes import VOLUME, find_corner, find_order, place, shuffle, skewed
 
 _RUN = tl.constexpr(plan_gpu_walk.RUN)

@@ -6,9 +6,9 @@ from typing import Any
 
 from numba.core import cgutils
 
-from kernellab.ops.scan.cpu_access import Place, Run, Spaced
-from kernellab.ops.scan.cpu_sweep import Slots, Sweep
-from kernellab.ops.scan.plan_cpu import ACROSS_LANES, FEW_LANES
+from kernellab.ops.scan.cpu.access import Place, Run, Spaced
+from kernellab.ops.scan.cpu.plan import ACROSS_LANES, FEW_LANES
+from kernellab.ops.scan.cpu.sweep import Slots, Sweep
 from kernellab.runtime.cpu.vectors import INT64, Vector
 
 # The vectors that a strip's lines go in, while they fill one: their lanes, and whether they are gathered.

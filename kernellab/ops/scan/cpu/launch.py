@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernellab.ops.scan import cpu_kernels
-from kernellab.ops.scan.cpu_sweep import Variant
-from kernellab.ops.scan.plan_cpu import BODY, STATE_BYTES, SUMMING, Loop
+from kernellab.ops.scan.cpu import kernels as cpu_kernels
+from kernellab.ops.scan.cpu.plan import BODY, STATE_BYTES, SUMMING, Loop
+from kernellab.ops.scan.cpu.sweep import Variant
 from kernellab.runtime.cpu.jit import c_function, python_function
 from kernellab.runtime.cpu.threads import spread
 from kernellab.runtime.prepared import Run

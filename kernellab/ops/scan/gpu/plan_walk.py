@@ -1,7 +1,7 @@
 """Which lines each program of the walking kernel takes."""
 
+from kernellab.ops.scan.gpu.plan_paths import Tile
 from kernellab.ops.scan.lines import Lines
-from kernellab.ops.scan.plan_gpu_paths import Tile
 from kernellab.runtime.boxes import SOURCE, TARGET, Block, cut_into_boxes, one_box
 
 RUN = 32

@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from kernellab.ops.scan import plan_gpu
-from kernellab.ops.scan.gpu_access import load, store
-from kernellab.ops.scan.gpu_states import identity, last, scan, scan_groups
-from kernellab.ops.scan.gpu_tree import exchange
+from kernellab.ops.scan.gpu import plan as plan_gpu
+from kernellab.ops.scan.gpu.access import load, store
+from kernellab.ops.scan.gpu.states import identity, last, scan, scan_groups
+from kernellab.ops.scan.gpu.tree import exchange
 from kernellab.runtime.gpu.division import divide
 
 _TICKET_WORDS = tl.constexpr(plan_gpu.TICKET_WORDS)

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from kernellab.ops.scan.plan_cpu import ACROSS_LANES
+from kernellab.ops.scan.cpu.plan import ACROSS_LANES
 from kernellab.runtime.cpu import halves
 from kernellab.runtime.cpu.vectors import DOUBLE, FLOAT, INT32, INT64, Vector, moved, prefetch, where
 

@@ -8,7 +8,7 @@ shared memory. A `place` is (first row, direction, start and stop of the stretch
 import triton
 import triton.language as tl
 
-from kernellab.ops.scan.gpu_states import fence
+from kernellab.ops.scan.gpu.states import fence
 from kernellab.runtime.gpu.division import divide
 
 

@@ -14,8 +14,8 @@ import torch
 from numba.core import cgutils
 
 from kernellab.ops.scan import formulas
-from kernellab.ops.scan.cpu_access import Access, Place
-from kernellab.ops.scan.plan_cpu import FIELD_BYTES
+from kernellab.ops.scan.cpu.access import Access, Place
+from kernellab.ops.scan.cpu.plan import FIELD_BYTES
 from kernellab.ops.scan.rules import Rule
 from kernellab.runtime.cpu import vector_math
 from kernellab.runtime.cpu.vectors import DOUBLE, FLOAT, INT64, Vector, loop, moved

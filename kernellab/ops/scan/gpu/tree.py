@@ -13,7 +13,7 @@ A word holds 32 bits of a state and the mark that they are there, so one relaxed
 import triton
 import triton.language as tl
 
-from kernellab.ops.scan.gpu_states import as_bits, choose, from_bits, identity, last, scan
+from kernellab.ops.scan.gpu.states import as_bits, choose, from_bits, identity, last, scan
 
 _PUBLISHED = tl.constexpr(1 << 32)
 

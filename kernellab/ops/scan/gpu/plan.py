@@ -9,11 +9,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernellab.ops.scan import plan_gpu_paths as paths
+from kernellab.ops.scan.gpu import plan_paths as paths
+from kernellab.ops.scan.gpu.plan_paths import COLUMNS, FEW_COLUMNS, ROWS, TURNED, WALKS, Tile
+from kernellab.ops.scan.gpu.plan_sides import Axis, Side, axis_of, takes_vectors
+from kernellab.ops.scan.gpu.plan_walk import plan_walk
 from kernellab.ops.scan.lines import Lines, size_of
-from kernellab.ops.scan.plan_gpu_paths import COLUMNS, FEW_COLUMNS, ROWS, TURNED, WALKS, Tile
-from kernellab.ops.scan.plan_gpu_sides import Axis, Side, axis_of, takes_vectors
-from kernellab.ops.scan.plan_gpu_walk import plan_walk
 from kernellab.ops.scan.rules import Rule
 from kernellab.runtime.division import reciprocal, steps_of
 from kernellab.runtime.explanation import Step

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kernellab.ops.scan import formulas
-from kernellab.ops.scan.cpu_access import Run
-from kernellab.ops.scan.cpu_sweep import Slots, State, Sweep
-from kernellab.ops.scan.plan_cpu import ALONG_LANES, FEW_LANES
+from kernellab.ops.scan.cpu.access import Run
+from kernellab.ops.scan.cpu.plan import ALONG_LANES, FEW_LANES
+from kernellab.ops.scan.cpu.sweep import Slots, State, Sweep
 from kernellab.runtime.cpu.vector_math import zeros_like
 from kernellab.runtime.cpu.vectors import INT64, Vector
 

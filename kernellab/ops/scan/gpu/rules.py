@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from kernellab.ops.scan import formulas
-from kernellab.ops.scan.gpu_states import choose, fields
+from kernellab.ops.scan.gpu.states import choose, fields
 from kernellab.ops.scan.rules import Rule
 
 combine: Any = None
