@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function
 
+from kernellab.ops.attention.autograd import attend
 from kernellab.ops.attention.explanation import AttentionExplanation, explain_call
-from kernellab.ops.attention.grad import attend
 from kernellab.ops.attention.nested import SEPARATE_BOUNDS, SHARED_BOUNDS, pack
 from kernellab.ops.attention.problem import NAMES, SDPA, VARLEN, Options, Tensors
 from kernellab.runtime.arguments import as_integer, check_is_tensor

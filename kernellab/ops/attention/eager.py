@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from kernellab.ops.attention.cpu.plan import Loop
+from kernellab.ops.attention.gpu.plan import tf32_allowed
 from kernellab.ops.attention.guards import FUSED, choose_path
 from kernellab.ops.attention.lengths import check_lengths
 from kernellab.ops.attention.plan import Plan, plan_attention
-from kernellab.ops.attention.plan_cpu import Loop
-from kernellab.ops.attention.plan_gpu import tf32_allowed
 from kernellab.ops.attention.problem import ABSENT, Options, Tensors, describe, tensor_name
 from kernellab.ops.attention.walk import MASK, Run
 from kernellab.runtime.arguments import check_strided
@@ -91,8 +91,8 @@ def _bind(plan: Plan) -> Run:
     return run_each
 
 
-_cpu = functools.partial(load, "kernellab.ops.attention.cpu")
-_gpu = functools.partial(load_with_triton, "kernellab.ops.attention.gpu", "attention on a GPU")
+_cpu = functools.partial(load, "kernellab.ops.attention.cpu.launch")
+_gpu = functools.partial(load_with_triton, "kernellab.ops.attention.gpu.launch", "attention on a GPU")
 _passes: PlanCache[Pass] = PlanCache()
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import torch
 
+from kernellab.ops.attention.cpu.plan import BLOCK, PANEL, Loop
 from kernellab.ops.attention.eager import check_all_strided
+from kernellab.ops.attention.gpu.plan import tf32_allowed
 from kernellab.ops.attention.guards import FUSED, UNFUSED, Verdict, choose_path, verdicts
 from kernellab.ops.attention.lengths import check_lengths
 from kernellab.ops.attention.plan import Plan, plan_attention
-from kernellab.ops.attention.plan_cpu import BLOCK, PANEL, Loop
-from kernellab.ops.attention.plan_gpu import tf32_allowed
 from kernellab.ops.attention.problem import Options, Tensors, describe, tensor_name
 from kernellab.runtime.backends import backend_name
 from kernellab.runtime.explanation import Explanation, Refusal, Step

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernellab.ops.attention.plan_cpu import Loop, plan_loop
-from kernellab.ops.attention.plan_gpu import Launch, plan_launches
+from kernellab.ops.attention.cpu.plan import Loop, plan_loop
+from kernellab.ops.attention.gpu.plan import Launch, plan_launches
+from kernellab.ops.attention.gpu.tile_sizes import Card, card_of
 from kernellab.ops.attention.problem import Options, Problem
-from kernellab.ops.attention.tile_sizes import Card, card_of
 from kernellab.ops.attention.walk import Walk, gradient_layouts, laid_out_like, make_walk, statistics_layout
 from kernellab.runtime.backends import backend_name
 from kernellab.runtime.layout import Layout

@@ -19,7 +19,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _PACKAGE = Path(__file__).resolve().parents[2]
-_SOURCES = ("runtime/cpu/*.py", "ops/*/cpu*.py", "ops/*/plan_cpu.py", "ops/*/formulas.py")
+_SOURCES = ("runtime/cpu/*.py", "ops/*/cpu*.py", "ops/*/cpu/*.py", "ops/*/plan_cpu.py", "ops/*/formulas.py")
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 

@@ -6,9 +6,9 @@ import re
 import pytest
 import torch
 
+from kernellab.ops.attention.gpu.tile_sizes import H100, Card
 from kernellab.ops.attention.plan import plan_attention
 from kernellab.ops.attention.problem import SDPA, Options, describe
-from kernellab.ops.attention.tile_sizes import H100, Card
 from kernellab.runtime.layout import Layout
 
 pytestmark = pytest.mark.triton
@@ -18,7 +18,7 @@ T4, RTX_3090 = Card(75, 64 << 10), Card(86, 99 << 10)
 
 
 def variants(card, length, dim, dtype, mask=None, dropout=0.0, heads=2, backward=True):
-    from kernellab.ops.attention.gpu import variant_of
+    from kernellab.ops.attention.gpu.launch import variant_of
 
     tensors = [torch.empty(2, count, length, dim, dtype=dtype, device="meta") for count in (heads, 1, 1)]
     tensors += [torch.empty(length, length, dtype=mask, device="meta")] if mask else []
@@ -54,7 +54,7 @@ def compiled(variant, capability):
     ids=["sm_75", "sm_80", "sm_90", "sm_90, copy engine"],
 )
 def test_every_kernel_compiles_and_fits_shared_memory(card, capability, call):
-    from kernellab.ops.attention.gpu import LISTER
+    from kernellab.ops.attention.gpu.launch import LISTER
 
     compiled(LISTER, capability)
     for variant in variants(card, **call):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernellab.ops.attention import eager
-from kernellab.ops.attention.plan_cpu import CHUNK, CHUNK_QUERIES, FEW_QUERIES, PANEL
+from kernellab.ops.attention.cpu.plan import CHUNK, CHUNK_QUERIES, FEW_QUERIES, PANEL
 from tests.ops.attention.cases import check, dense, normal, sdpa
 from tests.tensors import assert_same, forget_plans
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.attention import eager, plan_gpu
+from kernellab.ops.attention import eager
+from kernellab.ops.attention.gpu import plan as plan_gpu
 from tests.ops.attention.cases import check, dense, normal, packed, sdpa, varlen
 
 HALF, BFLOAT = torch.float16, torch.bfloat16
@@ -101,7 +102,7 @@ def test_bad_lengths_keep_the_kernels_inside_their_buffers(
 def _check_accesses(monkeypatch, tensors):
     from triton.runtime import interpreter
 
-    from kernellab.ops.attention import gpu
+    from kernellab.ops.attention.gpu import launch as gpu
 
     accesses = []
 

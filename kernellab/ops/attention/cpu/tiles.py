@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernellab.ops.attention.plan_cpu import (
+from kernellab.ops.attention.cpu.plan import (
     BFLOAT16,
     BOOL,
     BOUNDS,

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.ops.attention.problem import Options, Problem
-from kernellab.ops.attention.tile_sizes import (
+from kernellab.ops.attention.gpu.tile_sizes import (
     ATTEND,
     HUGE,
     KEY_GRADIENTS,
@@ -23,6 +22,7 @@ from kernellab.ops.attention.tile_sizes import (
     Tile,
     choose_tile,
 )
+from kernellab.ops.attention.problem import Options, Problem
 from kernellab.ops.attention.walk import MASK, ROW_TERMS, STATISTICS, Walk
 from kernellab.runtime.layout import ALIGNMENT
 

@@ -12,22 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kernellab.ops.attention.cpu_products import multiply, multiply_by_dots
-from kernellab.ops.attention.cpu_tiles import (
-    LINE,
-    apply_mask,
-    claim,
-    draw_kept,
-    fill,
-    matrix,
-    padded_bytes,
-    read_panel,
-    read_rows,
-    routine,
-    span,
-    write_row,
-)
-from kernellab.ops.attention.plan_cpu import (
+from kernellab.ops.attention.cpu.plan import (
     BLOCK,
     BOOST,
     CAUSAL,
@@ -49,6 +34,21 @@ from kernellab.ops.attention.plan_cpu import (
     SEQUENCES,
     TICKETS,
     VALUE_DIM,
+)
+from kernellab.ops.attention.cpu.products import multiply, multiply_by_dots
+from kernellab.ops.attention.cpu.tiles import (
+    LINE,
+    apply_mask,
+    claim,
+    draw_kept,
+    fill,
+    matrix,
+    padded_bytes,
+    read_panel,
+    read_rows,
+    routine,
+    span,
+    write_row,
 )
 from kernellab.ops.attention.walk import (
     KEY,

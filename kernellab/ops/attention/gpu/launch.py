@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import torch
 
-from kernellab.ops.attention import gpu_kernels, gpu_tiles
-from kernellab.ops.attention.plan_gpu import SEQUENCES_PER_LISTER, Build, Launch
-from kernellab.ops.attention.tile_sizes import ATTEND, Tile
+from kernellab.ops.attention.gpu import kernels, tiles
+from kernellab.ops.attention.gpu.plan import SEQUENCES_PER_LISTER, Build, Launch
+from kernellab.ops.attention.gpu.tile_sizes import ATTEND, Tile
 from kernellab.ops.attention.walk import OUTPUT_GRADIENT, ROW_TERMS, Run
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
 from kernellab.runtime.torch_state import allocator
 
 LISTER = Variant(
-    gpu_tiles.list_tiles,
+    tiles.list_tiles,
     {
         "listing": "i64",
         "bounds": ("i64",) * 4,
@@ -74,6 +74,4 @@ def _variant(kernel: str, build: Build, tile: Tile) -> Variant:
     build = dataclasses.replace(
         build, dtype=triton_dtype(build.dtype), mask=build.mask and triton_dtype(build.mask)
     )
-    return Variant(
-        getattr(gpu_kernels, kernel), kinds, {"BUILD": build}, tile.warps, tile.stages, tile.registers
-    )
+    return Variant(getattr(kernels, kernel), kinds, {"BUILD": build}, tile.warps, tile.stages, tile.registers)

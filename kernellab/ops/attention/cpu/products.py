@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernellab.ops.attention.cpu_tiles import LINE, routine
+from kernellab.ops.attention.cpu.tiles import LINE, routine
 from kernellab.runtime.cpu.lanes import WIDTH, load, splat, sum_of_lanes
 from kernellab.runtime.cpu.memory import pointer
 from kernellab.runtime.cpu.vectors import FLOAT, INT64, Vector, emitting, moved

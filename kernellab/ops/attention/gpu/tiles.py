@@ -16,7 +16,8 @@ import math
 import triton
 import triton.language as tl
 
-from kernellab.ops.attention import plan_gpu, walk
+from kernellab.ops.attention import walk
+from kernellab.ops.attention.gpu import plan as plan_gpu
 
 QUERY, KEY, VALUE, MASK, OUTPUT, STATISTICS = map(tl.constexpr, range(walk.OUTPUT_GRADIENT))
 DIM, VALUE_DIM, HEADS, GROUP, SEQUENCES = map(tl.constexpr, range(3, 8))

@@ -1,11 +1,11 @@
-"""The Triton kernels of attention. `gpu_tiles` describes their arguments, and `plan_gpu` launches them."""
+"""The Triton kernels of attention. `tiles` describes their arguments, and `plan` launches them."""
 
 import torch
 import triton
 import triton.language as tl
 
 from kernellab.ops.attention import walk
-from kernellab.ops.attention.gpu_tiles import (
+from kernellab.ops.attention.gpu.tiles import (
     DIM,
     GROUP,
     INFINITY,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from kernellab.ops.attention import cpu_kernels
-from kernellab.ops.attention.plan_cpu import BOUNDS, SCRATCH_BYTES, Loop
+from kernellab.ops.attention.cpu import kernels
+from kernellab.ops.attention.cpu.plan import BOUNDS, SCRATCH_BYTES, Loop
 from kernellab.ops.attention.walk import Run, Walk
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.threads import spread
@@ -34,4 +34,4 @@ def bind(loop: Loop, walk: Walk) -> Run:
 
 @functools.cache
 def _compiled(backward: bool) -> int:
-    return c_function(cpu_kernels.backward if backward else cpu_kernels.forward)
+    return c_function(kernels.backward if backward else kernels.forward)

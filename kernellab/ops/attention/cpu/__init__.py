@@ -1,0 +1,1 @@
+"""Attention on the CPU, compiled by Numba."""
