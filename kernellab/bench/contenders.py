@@ -48,6 +48,8 @@ def _always(function: Function) -> Entry:
 def _compiled(operation: Operation, workload: Workload, device: torch.device) -> Function:
     if sum(spec.count for spec in tensor_specs(workload)) > _MOST_COMPILED_INPUTS:
         raise UnsuitedError(f"not tried above {_MOST_COMPILED_INPUTS} inputs")
+    if workload.new_shapes:
+        raise UnsuitedError("it is compiled for exact shapes")
     # Each row gets a compilation of its own; without the reset, later rows would hit the recompile limit.
     torch.compiler.reset()
     function = operation.torch_function

@@ -1,22 +1,32 @@
 """Measures one workload: builds it, checks every contender, then times them."""
 
 import gc
+import math
 import re
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
+from time import perf_counter
 
 import torch
 
 from kernellab.bench.contenders import COMPILED, OURS, TORCH, Entry, Function, way_name
 from kernellab.bench.devices import free_bytes, is_out_of_memory
+from kernellab.bench.first_calls import time_first_calls
 from kernellab.bench.rows import Measurement, Row
-from kernellab.bench.timing import rounded, take_turns
+from kernellab.bench.timing import Timing, rounded, take_turns
 from kernellab.bench.trial import Trial
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Restated, UnsuitedError
+from kernellab.runtime.cache import forget_plans
 from kernellab.workloads import Workload, estimate_bytes
+from kernellab.workloads.building import Buffers
+from kernellab.workloads.drawing import redraw
 from kernellab.workloads.memory import score_bytes
 
+_CHECKED_SHAPES = 32
+_FEWEST_CHECKED_SHAPES = 3
 _LONGEST_REASON = 200
 _FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?(?:[\\/][^\\/\s'"]+)+[\\/]""")
 
@@ -40,58 +50,113 @@ def measure(workload: Workload, setup: Setup) -> Row:
         scores = score_bytes(workload) if setup.device.type == "cpu" else 0
         _require_memory(estimate_bytes(workload) + scores, setup.device)
         with torch.set_grad_enabled(workload.backward or torch.is_grad_enabled()):
-            return _measure(workload, setup)
+            return (_on_new_shapes if workload.new_shapes else _on_one_shape)(_Race(workload, setup))
+    except UnsuitedError as error:
+        return Row(workload, "skipped", str(error))
     except Exception as error:
         if is_out_of_memory(error):
             return Row(workload, "skipped", f"too large for the device: {_summary(error)}")
         return Row(workload, "failed", reason_of(error))
 
 
-def _measure(workload: Workload, setup: Setup) -> Row:
-    operation, device = OPERATIONS[workload.op], setup.device
-    trial = Trial(operation, workload, device)
-    # Only now is it known whether the result is much larger than the inputs, as a bool tensor's sums are.
-    _require_memory(2 * trial.least_bytes, device)
-    trial.compute_reference()
-    if trial.expects_nan():
-        return Row(workload, "skipped", "the right result holds NaN, so it checks nothing: draw other values")
+class _Race:
+    """The contenders of one row, and what is known of each so far."""
 
-    path, launches = "", 0
-    functions: dict[str, Function | Restated] = {}
-    faults: dict[str, str | None] = {}
-    outcomes: dict[str, Measurement] = {}
-    ways = {way_name(name): way for name, way in operation.torch_ways.items() if TORCH in setup.entries}
-    for name in [*(name for name in setup.entries if name != TORCH or not ways), *ways]:
+    def __init__(self, workload: Workload, setup: Setup) -> None:
+        self.workload, self.setup = workload, setup
+        self.operation = OPERATIONS[workload.op]
+        ways = self.operation.torch_ways if TORCH in setup.entries else {}
+        self.ways = {way_name(name): way for name, way in ways.items()}
+        self.running = [*(name for name in setup.entries if name != TORCH or not ways), *self.ways]
+        self.functions: dict[str, Function] = {}
+        self.faults: dict[str, str | None] = {}
+        self.outcomes: dict[str, Measurement] = {}
+        self.path, self.launches = "", 0
+
+    def function(self, name: str, trial: Trial) -> Function | Restated:
+        if name in self.ways:
+            return self.ways[name](*trial.call.args, **trial.call.kwargs)
+        if name not in self.functions:
+            self.functions[name] = self.setup.entries[name](self.operation, self.workload, self.setup.device)
+        return self.functions[name]
+
+    def trial(self, workload: Workload) -> Trial:
+        trial = Trial(self.operation, workload, self.setup.device)
+        # Only now is it known whether the result is much larger than the inputs, as a bool tensor's sums are.
+        _require_memory(2 * trial.least_bytes, self.setup.device)
+        trial.compute_reference()
+        if trial.expects_nan():
+            raise UnsuitedError("the right result holds NaN, so it checks nothing: draw other values")
+        return trial
+
+    def check(self, name: str, trial: Trial) -> None:
         try:
-            if name in ways:
-                function: Function | Restated = ways[name](*trial.call.args, **trial.call.kwargs)
-            else:
-                function = setup.entries[name](operation, workload, device)
             # Under a torch function mode, torch.compile would compile for the check and again for the timing.
-            faults[name] = trial.check(function, poisoned=device.type == "cpu" and name != COMPILED)
-            if name == OURS:
-                explanation = operation.explain(*trial.call.args, **trial.call.kwargs)
-                path, launches = explanation.path, len(explanation.launches)
-            functions[name] = function
+            poisoned = self.setup.device.type == "cpu" and name != COMPILED
+            fault = trial.check(self.function(name, trial), poisoned)
+            self.faults[name] = self.faults.get(name) or fault
+            if name == OURS and not self.path:
+                explanation = self.operation.explain(*trial.call.args, **trial.call.kwargs)
+                self.path, self.launches = explanation.path, len(explanation.launches)
         except Exception as error:
-            outcomes[name] = _untimed(name, error)
-    trial.drop_reference()
+            self.outcomes[name] = _untimed(name, error)
+            self.running = [other for other in self.running if other != name]
 
-    calls = {name: trial.bind(function) for name, function in functions.items()}
-    timings, errors = take_turns(calls, device, setup.seconds)
-    for name, timing in timings.items():
-        outcomes[name] = Measurement("wrong" if faults[name] else "ok", faults[name] or "", timing)
-    outcomes |= {name: _untimed(name, error) for name, error in errors.items()}
-    if ways:
-        outcomes[TORCH] = _fastest({name: outcomes[name] for name in ways})
-    return Row(
-        workload,
-        least_bytes=trial.least_bytes,
-        floor_us=rounded(trial.least_bytes / setup.bandwidth_gbs / 1e3),
-        path=path,
-        launches=launches,
-        contenders={name: outcomes[name] for name in (*setup.entries, *ways)},
+    def row(self, least_bytes: int, timings: Mapping[str, Timing], errors: Mapping[str, Exception]) -> Row:
+        outcomes = self.outcomes | {name: _untimed(name, error) for name, error in errors.items()}
+        for name, timing in timings.items():
+            outcomes[name] = Measurement(
+                "wrong" if self.faults[name] else "ok", self.faults[name] or "", timing
+            )
+        if self.ways:
+            outcomes[TORCH] = _fastest({name: outcomes[name] for name in self.ways})
+        return Row(
+            self.workload,
+            least_bytes=least_bytes,
+            floor_us=rounded(least_bytes / self.setup.bandwidth_gbs / 1e3),
+            path=self.path,
+            launches=self.launches,
+            contenders={name: outcomes[name] for name in (*self.setup.entries, *self.ways)},
+        )
+
+
+def _on_one_shape(race: _Race) -> Row:
+    trial = race.trial(race.workload)
+    for name in race.running:
+        race.check(name, trial)
+    trial.drop_reference()
+    calls = {name: trial.bind(race.function(name, trial)) for name in race.running}
+    return race.row(trial.least_bytes, *take_turns(calls, race.setup.device, race.setup.seconds))
+
+
+def _on_new_shapes(race: _Race) -> Row:
+    """A second call may take another path than the first, so some shapes are checked and others timed."""
+    forget_plans()
+    device, seconds = race.setup.device, race.setup.seconds
+    variants = redraw(race.workload)
+    paces: dict[str, float] = {}
+    sizes = []
+    for number, variant in enumerate(islice(variants, _CHECKED_SHAPES)):
+        trial = race.trial(variant)
+        sizes.append(trial.least_bytes)
+        for name in race.running:
+            # The fastest check so far, as the first ones may compile.
+            if number < _FEWEST_CHECKED_SHAPES or number * paces[name] < seconds / 2:
+                start = perf_counter()
+                race.check(name, trial)
+                paces[name] = min(paces.get(name, math.inf), perf_counter() - start)
+
+    # Like those of a real program, the inputs are fresh in the cache: all are views of the same few buffers.
+    buffers: Buffers = {}
+    trials = (Trial(race.operation, variant, device, buffers) for variant in variants)
+    timed = time_first_calls(
+        trials,
+        lambda name, trial: trial.bind(race.function(name, trial)),
+        {name: paces[name] for name in race.running},
+        device,
+        seconds,
     )
+    return race.row(round(statistics.fmean(sizes)), *timed)
 
 
 def _fastest(ways: Mapping[str, Measurement]) -> Measurement:

@@ -7,6 +7,9 @@ from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.timing import Timing
 from kernellab.workloads import Workload, fields
 
+# A small call on a shape never seen before should take at most this many times torch's time, plus so many µs.
+BAR_FACTOR, BAR_US = 2, 10
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -61,6 +64,16 @@ class Row:
         """The floor over the contender's time: 1 is the speed of a copy. None unless it was right."""
         timing = self._credited(contender)
         return self.floor_us / timing.us if timing else None
+
+    def bar_us(self) -> float | None:
+        """The time that a row of ever new shapes should stay within. None unless torch was timed on one."""
+        baseline = self.contenders[TORCH].timing if TORCH in self.contenders else None
+        return BAR_FACTOR * baseline.us + BAR_US if baseline and self.workload.new_shapes else None
+
+    def meets_bar(self) -> bool:
+        """Whether kernellab was right, and within `bar_us`."""
+        ours, bar = self._credited(OURS), self.bar_us()
+        return bool(ours and bar and ours.us <= bar)
 
     def _credited(self, contender: str) -> Timing | None:
         measurement = self.contenders.get(contender)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernellab.bench.contenders import OURS, TORCH, way_name
 from kernellab.bench.machine import Machine
-from kernellab.bench.rows import Measurement, Row
+from kernellab.bench.rows import BAR_FACTOR, BAR_US, Measurement, Row
 from kernellab.bench.timing import Timing
 from kernellab.runtime.report import printable
 
@@ -17,7 +17,7 @@ _NOTHING = "-"
 
 def format_table(machine: Machine, date: str, rows: Sequence[Row]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row.contenders))
-    blocks = [_heading(machine, date), _timings(rows, names), _means(rows, names), _notes(rows)]
+    blocks = [_heading(machine, date), _timings(rows, names), _bars(rows), _means(rows, names), _notes(rows)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
@@ -58,6 +58,20 @@ def _timings(rows: Sequence[Row], names: list[str]) -> list[str]:
         )
     legend = f"Speed-up over torch and share of the floor are those of {subject}."
     return [*_aligned(lines, text_columns=(0, len(lines[0]) - 1)), legend]
+
+
+def _bars(rows: Sequence[Row]) -> list[str]:
+    lines = [["ever new shapes", OURS, TORCH, "bar", "", f"repeated: {OURS}", TORCH]]
+    for row in rows:
+        ours, theirs = (row.contenders.get(name, Measurement("skipped")).timing for name in (OURS, TORCH))
+        if ours and theirs and (bar := row.bar_us()):
+            new = map(microseconds, (ours.us, theirs.us, bar))
+            again = (microseconds(one.repeated_us) if one.repeated_us else _NOTHING for one in (ours, theirs))
+            lines.append([row.workload.name, *new, "met" if row.meets_bar() else "MISSED", *again])
+    legend = (
+        f"No shape comes twice, but in the last two columns. The bar is {BAR_FACTOR}x torch + {BAR_US} µs."
+    )
+    return [*_aligned(lines, text_columns=(0, 4)), legend] if lines[1:] else []
 
 
 def _means(rows: Sequence[Row], names: list[str]) -> list[str]:

@@ -2,11 +2,12 @@
 
 import gc
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from time import perf_counter
+from typing import Self
 
 import torch
 
@@ -16,8 +17,8 @@ from kernellab.workloads import fields
 
 DEFAULT_SECONDS = 0.4
 
-_MOST_ROUNDS = 11
-_FEW_ROUNDS = 3
+MOST_ROUNDS = 11
+FEW_ROUNDS = 3
 # The parts of a contender's budget; finding the calls per round takes the rest.
 _ROUNDS_PART = 0.8
 _DEVICE_PART = 0.15
@@ -33,14 +34,24 @@ class Timing:
     rounds: int
     device_us: float | None = None
     """The GPU's share from a cold cache. None on the CPU, and where the host's share cannot be kept out."""
+    repeated_us: float | None = None
+    """In a row of ever new shapes: the time of such calls once their shapes have come before."""
 
     def __post_init__(self) -> None:
         for name in ("us", "low_us", "high_us"):
             if fields.number(name, getattr(self, name)) <= 0:
                 fields.refuse(name, "a time above 0", getattr(self, name))
         fields.integer("rounds", self.rounds, 1)
-        if self.device_us is not None:
-            fields.number("device_us", self.device_us, 0)
+        for name in ("device_us", "repeated_us"):
+            if getattr(self, name) is not None:
+                fields.number(name, getattr(self, name), 0)
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> Self:
+        """From each round's seconds per call."""
+        quartiles = statistics.quantiles(seconds, method="inclusive") if len(seconds) > 1 else [*seconds] * 3
+        low, median, high = (rounded(each * 1e6) for each in quartiles)
+        return cls(median, low, high, len(seconds))
 
     def against(self, other: "Timing", threshold: float) -> int:
         """1 if slower beyond the noise and by over the share `threshold`, -1 if as much faster, or 0."""
@@ -86,9 +97,9 @@ def take_turns(
                 errors[name] = error
                 del running[name]
 
-    with _collector_paused():
+    with collector_paused():
         advance(lambda lane: lane.calibrate(share * _ROUNDS_PART, seconds))
-        for round_number in range(_MOST_ROUNDS):
+        for round_number in range(MOST_ROUNDS):
             # The order rotates, so that nobody always inherits the same neighbour's cache and clocks.
             advance(_Lane.run_round, first=round_number)
         if device.type == "cuda":
@@ -131,7 +142,7 @@ class _Lane:
         self.device_seconds: float | None = None
 
     def calibrate(self, share: float, whole_budget: float) -> None:
-        round_seconds = share / _MOST_ROUNDS
+        round_seconds = share / MOST_ROUNDS
         calls = 1
         each = self._seconds_each(calls)
         if each > whole_budget / 2:
@@ -143,8 +154,8 @@ class _Lane:
             each = self._seconds_each(calls)
         self.calls_per_round = max(1, int(round_seconds / each))
         # A slow contender may overdraw its share for a few rounds, but not half of the whole budget.
-        few = min(_FEW_ROUNDS, int(whole_budget / 2 / each))
-        self.rounds = min(_MOST_ROUNDS, max(1, few, round(share / (each * self.calls_per_round))))
+        few = min(FEW_ROUNDS, int(whole_budget / 2 / each))
+        self.rounds = min(MOST_ROUNDS, max(1, few, round(share / (each * self.calls_per_round))))
 
     def run_round(self) -> None:
         if len(self.samples) < self.rounds:
@@ -154,11 +165,8 @@ class _Lane:
         self.device_seconds = timer.measure(self.call, self.host_seconds, budget)
 
     def timing(self) -> Timing:
-        samples = self.samples
-        quartiles = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else samples * 3
-        low, median, high = (rounded(seconds * 1e6) for seconds in quartiles)
         device_us = None if self.device_seconds is None else rounded(self.device_seconds * 1e6)
-        return Timing(median, low, high, len(samples), device_us)
+        return replace(Timing.of(self.samples), device_us=device_us)
 
     def _seconds_each(self, calls: int) -> float:
         call = self.call
@@ -174,7 +182,7 @@ class _Lane:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A full collection takes tens of milliseconds, and would land on a random contender."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -15,16 +15,19 @@ from kernellab.bench.poison import PoisonedAllocations
 from kernellab.bench.timing import synchronize
 from kernellab.interop.describing import tensors_in
 from kernellab.ops.operation import Operation, Restated
-from kernellab.workloads import Workload, build
+from kernellab.workloads import Workload
+from kernellab.workloads.building import Buffers, build_over
 
 
 class Trial:
-    def __init__(self, operation: Operation, workload: Workload, device: torch.device) -> None:
+    def __init__(
+        self, operation: Operation, workload: Workload, device: torch.device, buffers: Buffers | None = None
+    ) -> None:
         self._operation = operation
         self._workload = workload
         self._device = device
         self._in_place = workload.op.endswith("_")
-        self._build()
+        self._build(buffers)
         with self._in_our_words():
             self._forward_bytes = operation.least_bytes(*self.call.args, **self.call.kwargs)
         self._cotangents: list[torch.Tensor] = []
@@ -118,8 +121,8 @@ class Trial:
                 self._operation.explain(*args, **kwargs)
             raise
 
-    def _build(self) -> None:
-        self.call = build(self._workload, self._device)
+    def _build(self, buffers: Buffers | None = None) -> None:
+        self.call = build_over({} if buffers is None else buffers, self._workload, self._device)
         self._leaves = _differentiable((self.call.args, tuple(self.call.kwargs.values())))
         self._stale = False
 

@@ -11,6 +11,8 @@ from kernellab.workloads.tensors import TensorSpec, dtype_of
 from kernellab.workloads.values import default_distribution, fill
 from kernellab.workloads.workload import Workload
 
+Buffers = dict[int | str, torch.Tensor]
+
 
 class Call(NamedTuple):
     """Real arguments: `function(*call.args, **call.kwargs)`."""
@@ -21,7 +23,12 @@ class Call(NamedTuple):
 
 def build(workload: Workload, device: str | torch.device = "cpu") -> Call:
     """Make the arguments. Their values depend on the workload and the device, not on torch's own seed."""
-    builder = _Builder(workload, torch.device(device))
+    return build_over({}, workload, device)
+
+
+def build_over(buffers: Buffers, workload: Workload, device: str | torch.device) -> Call:
+    """The same, as views of the buffers that other draws of this workload left, where those suffice."""
+    builder = _Builder(workload, torch.device(device), buffers)
     args = tuple(builder.argument(value) for value in workload.args)
     kwargs = {name: builder.argument(value) for name, value in workload.kwargs.items()}
     if isinstance(kwargs.get("out"), list):
@@ -32,13 +39,13 @@ def build(workload: Workload, device: str | torch.device = "cpu") -> Call:
 class _Builder:
     """Hands out the drawn tensors in the order of the call."""
 
-    def __init__(self, workload: Workload, device: torch.device) -> None:
+    def __init__(self, workload: Workload, device: torch.device, buffers: Buffers) -> None:
         self.op = workload.op
         self.device = device
         self.drawing = draw(workload)
         self.views = iter(self.drawing.views)
         self.generator = torch.Generator(device).manual_seed(workload.seed)
-        self.buffers: dict[int | str, torch.Tensor] = {}
+        self.buffers = buffers
         self.offsets: dict[Offsets, torch.Tensor] = {}
         self.lengths: dict[str, torch.Tensor] = {}
 
@@ -63,6 +70,7 @@ class _Builder:
             dim, name = next((dim, size) for dim, size in enumerate(spec.shape) if isinstance(size, str))
             nest = self._jagged if spec.nested == "jagged" else self._strided_nested
             tensor = nest(tensor, dim, name)
+            tensor = tensor.contiguous() if spec.nested == "contiguous" else tensor
         if spec.conj:
             tensor = tensor.conj()
         if spec.neg:
@@ -70,9 +78,10 @@ class _Builder:
         return tensor.detach().requires_grad_() if spec.requires_grad else tensor
 
     def _buffer(self, view: View) -> torch.Tensor:
-        if view.buffer not in self.buffers:
+        extent = self.drawing.extents[view.buffer]
+        if view.buffer not in self.buffers or len(self.buffers[view.buffer]) < extent:
             dtype = dtype_of(view.spec)
-            buffer = torch.empty(self.drawing.extents[view.buffer], dtype=dtype, device=self.device)
+            buffer = torch.empty(extent, dtype=dtype, device=self.device)
             fill(buffer, view.spec.values or default_distribution(self.op, dtype, view.shape), self.generator)
             self.buffers[view.buffer] = buffer
         return self.buffers[view.buffer]

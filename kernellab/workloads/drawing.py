@@ -2,12 +2,15 @@
 
 import math
 import random
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from kernellab.workloads.sequences import Sequences
 from kernellab.workloads.tensors import Size, TensorSpec
 from kernellab.workloads.workload import Workload, tensor_specs
+
+_MOST_MISSES = 100
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,21 @@ def draw(workload: Workload) -> Drawing:
             views.append(view)
             extents[view.buffer] = max(extents.get(view.buffer, 0), view.extent)
     return Drawing(batches, views, extents)
+
+
+def redraw(workload: Workload) -> Iterator[Workload]:
+    """The workload under one seed after another, but for those that repeat its shapes, until they run out."""
+    seeds = random.Random(workload.seed)
+    seen: set[object] = set()
+    misses = 0
+    while misses < _MOST_MISSES:
+        variant = replace(workload, seed=seeds.getrandbits(62))
+        drawing = draw(variant)
+        shapes = *drawing.batches.values(), *(view.shape for view in drawing.views)
+        misses = misses + 1 if shapes in seen else 0
+        if not misses:
+            seen.add(shapes)
+            yield variant
 
 
 def _draw_batch(sequences: Sequences, generator: random.Random) -> Batch:

@@ -35,7 +35,7 @@ class TensorSpec:
     conj: bool = False
     neg: bool = False
     nested: str | None = None
-    """"jagged" or "strided" makes a nested tensor with one component per sequence."""
+    """"jagged", "strided" or "contiguous" makes a nested tensor with one component per sequence."""
     requires_grad: bool = False
     values: Distribution | None = None
 
@@ -77,7 +77,7 @@ class TensorSpec:
         if self.requires_grad and not (dtype.is_floating_point or dtype.is_complex):
             fields.refuse("requires_grad", "a floating-point or complex dtype", self.dtype)
         if self.nested is not None:
-            fields.choice("nested", self.nested, ("jagged", "strided"))
+            fields.choice("nested", self.nested, ("jagged", "strided", "contiguous"))
             if sum(isinstance(size, str) for size in self.shape) != 1:
                 fields.refuse("nested", "a shape in which one size names the sequences", self.shape)
             if self.conj or self.neg:

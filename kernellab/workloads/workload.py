@@ -27,6 +27,8 @@ class Workload:
     devices: Sequence[str] = DEVICE_TYPES
     sequences: Mapping[str, Sequences] = field(default_factory=dict, hash=False)
     backward: bool = False
+    new_shapes: bool = False
+    """Whether the benchmark draws the sizes afresh for every call, so that no shape comes twice."""
     seed: int = 42
     published_us: Mapping[str, float] = field(default_factory=dict, hash=False)
     labels: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -47,6 +49,7 @@ class Workload:
             devices=tuple(fields.choice("devices", device, DEVICE_TYPES) for device in devices),
             sequences=fields.mapping("sequences", self.sequences),
             backward=fields.flag("backward", self.backward),
+            new_shapes=fields.flag("new_shapes", self.new_shapes),
             seed=fields.integer("seed", self.seed),
             published_us={key: fields.number("published_us", us, 0) for key, us in published.items()},
             labels={key: fields.scalar(f"labels[{key!r}]", value) for key, value in labels.items()},
@@ -73,6 +76,8 @@ class Workload:
         fields.integer("the number of tensors", sum(spec.count for spec in specs), most=fields.MOST_TENSORS)
         if self.backward and not any(spec.requires_grad for spec in specs):
             raise ValueError("backward: no tensor has requires_grad")
+        if self.backward and self.new_shapes:
+            raise ValueError("new_shapes: such a row times the forward pass only, so leave out backward")
         dtypes: dict[str, object] = {}
         for spec in specs:
             if spec.storage is not None and dtypes.setdefault(spec.storage, spec.dtype) != spec.dtype:
