@@ -13,6 +13,7 @@ import pytest
 from numba.core import event
 
 import kernellab as kl
+from kernellab.runtime.cpu.disk_cache import sources_behind
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.memory import pointer
 from tests.runtime.processes import run_afresh
@@ -82,7 +83,9 @@ def test_a_damaged_numba_file_is_replaced(tmp_path, monkeypatch):
         file.write_bytes(damage(file.read_bytes()))
         assert [numba_compiles(), numba_compiles()] == [True, False]
 
-    monkeypatch.setattr("kernellab.runtime.cpu.disk_cache._source_digest", lambda: "a helper has changed")
+    monkeypatch.setattr(
+        "kernellab.runtime.cpu.disk_cache._source_digest", lambda folder: "a helper has changed"
+    )
     assert [numba_compiles(), numba_compiles()] == [True, False]
     assert list(tmp_path.glob("*/*")) == [file]
 
@@ -164,3 +167,11 @@ def test_a_read_only_install_and_home(case, tmp_path):
     if not bound:
         pytest.skip("this file system ignores permissions")
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("family", ["cat", "triangular", "scan", "attention"])
+def test_every_source_of_a_cpu_kernel_counts_in_the_hash(family):
+    folder = Path(kl.__file__).resolve().parent / "ops" / family
+    counted = sources_behind(folder / "cpu" if (folder / "cpu").is_dir() else folder)
+    assert folder.parents[1] / "runtime/cpu/memory.py" in counted
+    assert {*folder.glob("rules.py"), *folder.glob("formulas.py")} <= counted

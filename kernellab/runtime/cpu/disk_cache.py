@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import pickle
+import re
 import sys
 import uuid
 from pathlib import Path
@@ -19,7 +20,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _PACKAGE = Path(__file__).resolve().parents[2]
-_SOURCES = ("runtime/cpu/*.py", "ops/*/cpu*.py", "ops/*/cpu/*.py", "ops/*/plan_cpu.py", "ops/*/formulas.py")
+_IMPORT = re.compile(rb"^\s*(?:from|import) kernellab\.([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
@@ -31,7 +32,8 @@ def attach(compilable: Any, function: Any) -> None:
         return
     locator = cache._impl.locator
     # Numba's stamp covers only the function's own file, and so misses changes to helpers.
-    stamp = (numba.__version__, locator.get_source_stamp(), _source_digest())
+    folder = Path(function.__code__.co_filename).resolve().parent
+    stamp = (numba.__version__, locator.get_source_stamp(), _source_digest(folder))
     cache._cache_file = _SealedFiles(Path(cache.cache_path), function.__qualname__, repr(stamp).encode())
     compilable._cache = cache
 
@@ -79,9 +81,26 @@ class _SealedFiles:
         return hashlib.sha256(self._stamp + self._path(key).name.encode() + content).digest()
 
 
+def sources_behind(folder: Path) -> set[Path]:
+    """The modules in a kernel's folder, and all of ours that they import, however indirectly."""
+    found: set[Path] = set()
+    waiting = list(folder.glob("*.py"))
+    while waiting:
+        path = waiting.pop()
+        if path in found or not path.is_file():
+            continue
+        found.add(path)
+        for module, names in _IMPORT.findall(path.read_bytes()):
+            imported = _PACKAGE.joinpath(*module.decode().split("."))
+            waiting += [imported.with_suffix(".py"), imported / "__init__.py"]
+            if imported.is_dir():
+                waiting += [imported / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
+    return found
+
+
 @functools.cache
-def _source_digest() -> str:
+def _source_digest(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
+    for path in sorted(sources_behind(folder)):
         digest.update(path.read_bytes())
     return digest.hexdigest()
