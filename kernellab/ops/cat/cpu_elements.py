@@ -9,7 +9,7 @@ from numba.extending import overload
 
 from kernellab.ops.cat.conversion import Action, Conversion
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
-from kernellab.runtime.cpu.jit import helper
+from kernellab.runtime.cpu.jit import INLINED, helper
 from kernellab.runtime.cpu.memory import pointer
 
 _STRIP = 32
@@ -39,7 +39,7 @@ def _convert(stored: Any, name: str) -> Any:
     """The conversion with a constant name. Numba cannot cache a closure over compiled functions."""
 
 
-@overload(_convert, prefer_literal=True, jit_options={"forceinline": True})
+@overload(_convert, prefer_literal=True, jit_options=INLINED)
 def _compose_conversion(stored: Any, name: Any) -> Any:
     source, target, action, *_ = _BY_NAME[name.literal_value]
     load = _FROM_HALF.get(source) or helper(_same)

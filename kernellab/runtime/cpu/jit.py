@@ -1,5 +1,6 @@
 """Compiling functions with Numba, through the disk cache."""
 
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import numba
 from numba.core.ccallback import CFunc
 
 from kernellab.runtime.cpu import disk_cache
+from kernellab.runtime.cpu.linking import LinkingCompiler
 from kernellab.runtime.loading import undisturbed
 
 _OPTIONS = {"error_model": "numpy", "boundscheck": False}
@@ -15,8 +17,14 @@ _OPTIONS = {"error_model": "numpy", "boundscheck": False}
 # A cfunc's code is freed with it, and plans hold only its address.
 _alive: list[Any] = []
 
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+_compile = functools.partial(numba.njit, pipeline_class=LinkingCompiler, **_OPTIONS)
+
+helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 """Decorates a function that only other compiled functions call."""
+routine = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""A helper that is too long to be copied into each of its callers."""
+INLINED = {"forceinline": True, "pipeline_class": LinkingCompiler}
+"""The `jit_options` of an `overload`."""
 
 
 def c_function(function: Callable[..., None], variant: str = "") -> int:
@@ -25,7 +33,7 @@ def c_function(function: Callable[..., None], variant: str = "") -> int:
     signature = (numba.int64,) * function.__code__.co_argcount, numba.void
     with undisturbed():
         # `numba.cfunc` would compile at once, before it could be given our cache.
-        compiled: Any = CFunc(named, signature, locals={}, options=dict(_OPTIONS))
+        compiled: Any = CFunc(named, signature, {}, dict(_OPTIONS), LinkingCompiler)
         disk_cache.attach(compiled, named)
         compiled.compile()
     _alive.append(compiled)
@@ -36,7 +44,7 @@ def python_function(function: Callable[..., Any], signature: str, *, nogil: bool
     """`function` compiled for one signature, to be called from Python with exactly those types."""
     named = _named(function, "")
     with undisturbed():
-        compiled = numba.njit(nogil=nogil, **_OPTIONS)(named)
+        compiled = _compile(nogil=nogil)(named)
         disk_cache.attach(compiled, named)
         entry: Callable[..., Any] = compiled.compile(signature)
     _alive.append(compiled)

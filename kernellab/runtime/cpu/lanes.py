@@ -10,6 +10,7 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from kernellab.runtime.cpu import vector_math
+from kernellab.runtime.cpu.jit import INLINED
 from kernellab.runtime.cpu.vectors import FLOAT, Vector, emitting, where
 
 WIDTH = 16
@@ -106,7 +107,7 @@ def _define(operation: Callable[..., Any]) -> None:
     def apply(typing: Any, left: Any, right: Any) -> Any:
         return _of_vectors(operation, _lanes, _lanes)
 
-    @overload(operation, jit_options={"forceinline": True})
+    @overload(operation, jit_options=INLINED)
     def _(left: Any, right: Any) -> Any:
         def implementation(left: Any, right: Any) -> Any:
             return apply(left, right)

@@ -6,7 +6,6 @@ tokens and between columns. A tile in scratch memory is float32, with rows padde
 
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
@@ -30,15 +29,12 @@ from kernellab.ops.attention.cpu.plan import (
 )
 from kernellab.ops.attention.walk import DROPOUT_BITS, MIXERS
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
-from kernellab.runtime.cpu.jit import helper
+from kernellab.runtime.cpu.jit import helper, routine
 from kernellab.runtime.cpu.lanes import load, splat, store
 from kernellab.runtime.cpu.memory import pointer, transpose_block
 
 LINE = 4 * PANEL
 """The bytes of a vector."""
-
-routine = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-"""A helper that is too long to be copied into each of its callers."""
 
 
 @intrinsic
