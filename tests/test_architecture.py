@@ -11,7 +11,7 @@ import kernellab
 
 PACKAGE = Path(kernellab.__file__).parent
 ROWS = {
-    "": "cli lab bench studies interop workloads ops runtime",
+    "": "cli maintenance lab bench studies interop workloads ops runtime",
     "lab.": "exercises checker lessons views figures tracer sweeps display",
 }
 

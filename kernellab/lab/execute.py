@@ -1,22 +1,16 @@
-"""Runs notebooks and saves them as they are committed: `python -m kernellab.lab.execute [NOTEBOOK ...]`."""
+"""Runs a notebook's cells in a Jupyter kernel."""
 
-import argparse
 import os
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import runpy
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import nbformat
 from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.manager import KernelManager
 from nbclient import NotebookClient
-
-from kernellab.lab.views import recordings
-from kernellab.resources import NOTEBOOKS
-from kernellab.runtime.backends import has_triton
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 600
@@ -64,30 +58,5 @@ def _drop_widget(output: Any) -> bool:
     return data.pop(WIDGET, None) is None or "image/png" in data or "text/html" in data
 
 
-def refresh(path: Path) -> None:
-    """Run a notebook in place. For one of the course, record what its cells show where Triton is absent."""
-    notebook = nbformat.read(path, as_version=4)
-    with TemporaryDirectory() as made:
-        with started_kernel(path.parent, {recordings.RECORD_INTO: made}) as kernel:
-            execute(notebook, kernel)
-        if path.resolve().parent == NOTEBOOKS and has_triton():
-            shutil.rmtree(recordings.FOLDER / path.stem, ignore_errors=True)
-            if any(Path(made).iterdir()):
-                shutil.copytree(made, recordings.FOLDER / path.stem)
-                (recordings.FOLDER / path.stem).chmod(0o755)
-    nbformat.write(notebook, path)
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m kernellab.lab.execute", description=__doc__)
-    parser.add_argument("notebooks", nargs="*", type=Path, metavar="NOTEBOOK", help="by default, all")
-    paths = parser.parse_args(arguments).notebooks or sorted(NOTEBOOKS.glob("*.ipynb"))
-    if missing := [str(path) for path in paths if not path.is_file()]:
-        parser.error(f"no such notebook: {', '.join(missing)}")
-    for path in paths:
-        refresh(path)
-        print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+if __name__ == "__main__":  # The released name of this command.
+    runpy.run_module("kernellab.maintenance.execute", run_name="__main__")

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from kernellab import bench, lab
-from kernellab.lab import record
 from kernellab.lab.lessons.triangular.index_pictures import divisions
 from kernellab.lab.sweeps.triangular_sweeps import triu_case
+from kernellab.maintenance import record
 from kernellab.studies import pr21067
 
 STRIDED = torch.zeros(2, 4, 4)[:, :, 1:].mT

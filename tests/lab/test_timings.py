@@ -7,9 +7,9 @@ import torch
 import kernellab as kl
 from kernellab import bench, lab
 from kernellab.lab.figures.timings import Timings
-from kernellab.lab.record import faults
 from kernellab.lab.sweeps import sources
 from kernellab.lab.sweeps.catalogue import RECORDINGS, SWEEPS
+from kernellab.maintenance.record import faults
 from kernellab.runtime.backends import backend_name
 from kernellab.workloads import TensorSpec, Workload
 

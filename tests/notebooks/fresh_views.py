@@ -40,7 +40,8 @@ def _compare_views_with_recordings():
             recorded = call.load(kind)
             if recorded is not None and not is_same(view, recorded):
                 raise AssertionError(
-                    f"the recording of {name}({call.label()}) is stale: run `python -m kernellab.lab.execute`"
+                    f"the recording of {name}({call.label()}) is stale: "
+                    "run `python -m kernellab.maintenance.execute`"
                 )
             return view
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import nbformat
 
 from kernellab import lab, studies
-from kernellab.lab.execute import main
 from kernellab.lab.exercises.catalogue import by_lesson
 from kernellab.lab.sweeps.catalogue import SWEEPS
+from kernellab.maintenance.execute import main
 from tests.notebooks.notebooks import (
     PATHS,
     assert_clean,
@@ -39,7 +39,7 @@ def test_shows_the_source_as_it_is_today(path):
     for cell in cells(read(path), "code"):
         if cell.source.startswith("lab.source"):
             for function in cell.outputs[0].data["text/plain"].split("\n\n\n"):
-                assert function in package, "run `python -m kernellab.lab.execute`"
+                assert function in package, "run `python -m kernellab.maintenance.execute`"
 
 
 def test_links_lead_to_notebooks_and_the_start_page_has_them_all():

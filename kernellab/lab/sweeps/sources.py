@@ -63,7 +63,9 @@ def load_recorded(sweep: Sweep) -> bench.Results:
     results = _load(str(RECORDED / file))
     rows = tuple(row for row in results.rows if row.workload.group == sweep.name)
     if not rows:
-        raise ValueError(f"{file} lacks {sweep.name}; `python -m kernellab.lab.regenerate` makes them")
+        raise ValueError(
+            f"{file} lacks {sweep.name}; `python -m kernellab.maintenance.regenerate` makes them"
+        )
     return replace(results, rows=rows)
 
 

@@ -1,14 +1,12 @@
-import json
-
 import pytest
 import torch
 
 from kernellab.bench import Results
-from kernellab.lab import regenerate
 from kernellab.lab.lessons.attention import call_profile
 from kernellab.lab.lessons.scan.errors import ERRORS
 from kernellab.lab.lessons.scan.experiments import FOLDER, Experiment
 from kernellab.lab.lessons.scan.timelines import TIMELINES
+from kernellab.maintenance import regenerate
 from kernellab.resources import DATA
 from kernellab.workloads import TensorSpec, Workload
 from tests.bench.results import results, row, timed
@@ -61,10 +59,9 @@ def test_the_experiments_are_written_where_the_lessons_read_them(pretended_h100,
     monkeypatch.setattr(Experiment, "measure", lambda self: self.load(FOLDER))
     monkeypatch.setattr(call_profile, "measure_profile", lambda device: profile)
     assert regenerate.main(["--out", str(tmp_path), *EXPERIMENTS]) == 0
-    written = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.json")]
-    assert len(written) == 3
-    for path in written:
-        assert json.loads((tmp_path / path).read_bytes()) == json.loads((DATA / path).read_bytes())
+    assert call_profile.Profile.load(tmp_path / "recorded/attention/jagged-profile.json") == profile
+    for experiment in (TIMELINES, ERRORS):
+        assert experiment.load(tmp_path / "recorded/scan") == experiment.load(FOLDER)
 
 
 @pytest.mark.gpu

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from kernellab import bench
-from kernellab.lab import record
 from kernellab.lab.sweeps.catalogue import RECORDINGS, SWEEPS
+from kernellab.maintenance import record
 
 
 def test_records_one_row_of_each_layout_when_quick(tmp_path):
@@ -37,16 +37,16 @@ def test_names_a_wrong_contender(tmp_path):
     assert "after wrong" in fault
 
 
-def test_needs_a_gpu_and_says_so(tmp_path, no_gpu, capsys):
+def test_needs_a_gpu_and_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(SystemExit):
         record.main(["--out", str(tmp_path)])
     assert "needs a CUDA device" in capsys.readouterr().err
 
 
 def test_loads_nothing_of_jupyter():
-    code = (
-        "import sys, kernellab.lab.record; print({'ipywidgets', 'IPython', 'matplotlib'} & set(sys.modules))"
-    )
+    code = "import sys, kernellab.maintenance.record\n"
+    code += "print({'ipywidgets', 'IPython', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -8,7 +8,7 @@ from tests.bench.results import results, row, timed
 
 pytest.importorskip("matplotlib")
 
-from kernellab.lab import publish
+from kernellab.maintenance import publish
 
 PAGE = """Before
 <!-- table: summary -->
@@ -61,4 +61,4 @@ def test_a_wrong_marker_is_refused(page, words):
 def test_the_docs_show_the_recorded_results(name):
     page = (DATA.parent / name).read_text(encoding="utf-8")
     fresh = publish.with_tables(page, publish.load_runs(DATA / "results"))
-    assert fresh == page, "run `python -m kernellab.lab.publish`"
+    assert fresh == page, "run `python -m kernellab.maintenance.publish`"

@@ -1,0 +1,44 @@
+"""Runs notebooks, and saves them as they are committed."""
+
+import argparse
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nbformat
+
+from kernellab.lab.execute import execute, started_kernel
+from kernellab.lab.views import recordings
+from kernellab.resources import NOTEBOOKS
+from kernellab.runtime.backends import has_triton
+from kernellab.workloads.documents import write_atomically
+
+
+def refresh(path: Path) -> None:
+    """Run a notebook in place. For one of the course, record what its cells show where Triton is absent."""
+    notebook = nbformat.read(path, as_version=4)
+    with TemporaryDirectory() as made:
+        with started_kernel(path.parent, {recordings.RECORD_INTO: made}) as kernel:
+            execute(notebook, kernel)
+        if path.resolve().parent == NOTEBOOKS and has_triton():
+            shutil.rmtree(recordings.FOLDER / path.stem, ignore_errors=True)
+            if any(Path(made).iterdir()):
+                shutil.copytree(made, recordings.FOLDER / path.stem)
+                (recordings.FOLDER / path.stem).chmod(0o755)
+    write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m kernellab.maintenance.execute", description=__doc__)
+    parser.add_argument("notebooks", nargs="*", type=Path, metavar="NOTEBOOK", help="by default, all")
+    paths = parser.parse_args(arguments).notebooks or sorted(NOTEBOOKS.glob("*.ipynb"))
+    if missing := [str(path) for path in paths if not path.is_file()]:
+        parser.error(f"no such notebook: {', '.join(missing)}")
+    for path in paths:
+        refresh(path)
+        print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
