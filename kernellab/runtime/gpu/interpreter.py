@@ -17,6 +17,7 @@ from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
 from kernellab.runtime.gpu.interpreter_numerics import patch_numerics
+from kernellab.runtime.tuples import map_leaves
 
 triton_lock = threading.RLock()
 """Held while interpreting and while compiling: the interpreter patches Triton for the whole process."""
@@ -36,10 +37,10 @@ def interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any], 
         interpreter.GridExecutor(rewritten(kernel.fn), kernel.arg_names, grid)(**arguments)
 
 
-def typed(value: Any, kind: str | tuple[str, ...]) -> Any:
+def typed(value: Any, kind: str | tuple[Any, ...]) -> Any:
     """`value` with the type that a compiled kernel would see. The interpreter would guess from its size."""
     if isinstance(kind, tuple):
-        return tuple(typed(*pair) for pair in zip(value, kind, strict=True))
+        return map_leaves(typed, value, kind)
     storage, dtype = _SCALARS.get(kind) or (np.uint64, tl.str_to_ty(kind, None))
     return tl.tensor(interpreter.TensorHandle(np.array([value], storage), dtype), dtype)
 

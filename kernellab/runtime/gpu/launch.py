@@ -24,6 +24,7 @@ from kernellab.runtime.gpu.disk_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import interpret, triton_lock, typed
 from kernellab.runtime.gpu.variant import Variant, compile_for
 from kernellab.runtime.torch_state import current_stream
+from kernellab.runtime.tuples import leaves, map_leaves
 
 Launch = Callable[..., None]
 
@@ -60,10 +61,8 @@ def launches_directly() -> bool:
 def _nest(variant: Variant, flat: Iterable[float], count: int | None = None) -> list[Any]:
     """The first `count` arguments, or all, with their tuples restored."""
     values = iter(flat)
-    return [
-        tuple(itertools.islice(values, len(kind))) if isinstance(kind, tuple) else next(values)
-        for kind in itertools.islice(variant.kinds.values(), count)
-    ]
+    kinds = itertools.islice(variant.kinds.values(), count)
+    return [map_leaves(lambda _: next(values), kind) for kind in kinds]
 
 
 def _interpret(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], *leading: int) -> None:
@@ -92,9 +91,7 @@ def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[flo
     leading_count = _parameters(variant)[1] - len(fixed)
     nested = _nest(variant, (*[0] * leading_count, *fixed))
     # Only the arguments that hold a leading value are put together again at each launch.
-    ends = itertools.accumulate(
-        len(kind) if isinstance(kind, tuple) else 1 for kind in variant.kinds.values()
-    )
+    ends = itertools.accumulate(len(leaves(kind)) for kind in variant.kinds.values())
     varying = bisect.bisect_left([0, *ends], leading_count)
     rest = (*nested[varying:], *variant.constants.values())
 
@@ -147,7 +144,7 @@ def _load_directly(variant: Variant, device: int) -> _Loaded | None:
 @functools.cache
 def _parameters(variant: Variant) -> tuple[struct.Struct, int]:
     """How the parameters are packed, and how many of them are the variant's own."""
-    kinds = [one for kind in variant.kinds.values() for one in (kind if isinstance(kind, tuple) else (kind,))]
+    kinds = leaves(tuple(variant.kinds.values()))
     codes = "".join(_STRUCT_CODES.get(kind, "q") for kind in kinds)
     return struct.Struct(codes + "q" * _SCRATCH_POINTERS), len(kinds)
 

@@ -19,8 +19,9 @@ from kernellab.runtime.gpu.disk_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.loading import undisturbed
 
-Kind = str | tuple[str, ...]
-"""`i32`, `i64`, `fp32`, a pointer such as `*fp32` (passed as an integer address), or a tuple of those."""
+Kind = str | tuple[Any, ...]
+"""`i32`, `i64`, `fp32`, a pointer such as `*fp32` (passed as an integer address), or a tuple of kinds.
+The kernel reads a `NamedTuple` of kinds by its field names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Constants:
 
     def __init__(self, **values: Any) -> None:
         for name, value in values.items():
+            value = _Nested(value) if isinstance(value, Constants) else value
             setattr(self, name, tl.constexpr(value) if isinstance(value, int) else value)
         # Interrupted, Triton would keep a placeholder as the key, and mix up functions of one name.
         with undisturbed():
@@ -61,6 +63,13 @@ class Constants:
 
     def __repr__(self) -> str:
         return self.cache_key
+
+
+class _Nested(tl.constexpr):
+    """`Constants` within others. Triton hands a helper only what is marked as a constant."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "value"), name)
 
 
 def source_key(kernel: Any) -> str:
