@@ -10,14 +10,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 
-class BlockAsCondition(TypeError):  # noqa: N818
+class BlockAsCondition(TypeError):
     """An `if` or a `while` was given a block of values, where it needs one."""
 
 
 class Watcher(Protocol):
-    poisons: bool
-    """Whether the masked lanes of a load with no `other` give NaN. Zeros would hide mistakes."""
-
     def admit(self, kind: str, addresses: Any, mask: Any, width: int, order: str = "") -> Any:
         """Called before each `read`, `volatile read`, `write` or `atomic`. Gives the lanes to carry out.
 
@@ -26,6 +23,9 @@ class Watcher(Protocol):
 
     def done(self, changed: bool) -> None:
         """Called after each access, with whether memory is different for it."""
+
+    def filler(self, shape: tuple[int, ...]) -> Any:
+        """Float32 values for the masked lanes of a floating-point load with no `other`, if it has any."""
 
     def barrier(self) -> None: ...
 
