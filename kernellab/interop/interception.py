@@ -22,7 +22,7 @@ from kernellab.interop.layouts import as_torch_lays_it_out
 from kernellab.ops.attention.problem import SDPA
 from kernellab.runtime.report import Report
 from kernellab.runtime.survey import PLAIN_TYPES
-from kernellab.runtime.torch_state import is_traced
+from kernellab.runtime.compat.torch_state import is_traced
 
 # What an operation raises, before it writes anything, for arguments that it does not take.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, ImportError)

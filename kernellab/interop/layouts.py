@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend
 
+from kernellab.runtime.compat.torch_state import fused_attention_choice
+
 
 def as_torch_lays_it_out(result: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
     """Ours follows the query, as torch's flash kernels do. Where those cannot run, torch's is contiguous."""
@@ -12,7 +14,7 @@ def as_torch_lays_it_out(result: torch.Tensor, args: tuple[Any, ...], kwargs: di
         return result
     if result.is_cpu:
         # The calls that its kernel takes change from release to release, and no public function tells.
-        fused = torch._fused_sdp_choice(*args, **kwargs) != SDPBackend.MATH.value
+        fused = fused_attention_choice and fused_attention_choice(*args, **kwargs) != SDPBackend.MATH.value
     else:
         tensors = args[:3] + tuple(map(kwargs.get, ("query", "key", "value")[len(args) :]))
         fused = all(tensor.stride()[3:] == (1,) for tensor in tensors)  # 4-D, and dense rows.

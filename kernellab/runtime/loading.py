@@ -16,9 +16,19 @@ from typing import Any
 # Threads that import parts of one package at once can be handed half-made modules.
 _lock = threading.RLock()
 
+forked = False
+"""Whether this process is a fork. It lacks the threads of torch's pool, and OpenMP would wait for them."""
+
+
+def _begin_child() -> None:
+    global forked
+    forked = True
+    _lock.release()
+
+
 if hasattr(os, "register_at_fork"):
     # A child would wait for ever for the locks of a thread that was compiling.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_begin_child)
 
 
 @contextmanager

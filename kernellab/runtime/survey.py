@@ -12,7 +12,7 @@ import torch
 
 from kernellab.runtime.layout import ALIGNMENT
 from kernellab.runtime.loading import undisturbed
-from kernellab.runtime.torch_state import has_override
+from kernellab.runtime.compat.torch_state import has_override
 
 Survey = tuple[Hashable, Any, bool]
 """The fingerprint, the addresses (a list or an int64 array), and whether a tensor may require a gradient."""
@@ -77,6 +77,6 @@ def overriders(operands: Sequence[Any]) -> list[Any]:
 @functools.cache
 def _compiled_survey() -> Callable[[tuple[Any, ...]], Survey | None]:
     with undisturbed():
-        from kernellab.runtime.cpu.tensor_fields import make_survey
+        from kernellab.runtime.compat.tensor_fields import make_survey
 
         return make_survey() or survey_in_python

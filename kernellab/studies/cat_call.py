@@ -17,7 +17,7 @@ from kernellab.ops.cat.result import describe_result
 from kernellab.runtime.arguments import as_integer, check_strided
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.layout import Layout, dense_strides, merge_dims
-from kernellab.runtime.torch_state import current_device
+from kernellab.runtime.compat.torch_state import current_device
 
 Tensors = Sequence[torch.Tensor]
 

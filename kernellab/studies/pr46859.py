@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from kernellab.runtime.backends import require_triton
-from kernellab.runtime.torch_state import current_stream
+from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.studies.cat_call import Job, Run, Tensors, concatenate
 from kernellab.studies.tracing import report
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from kernellab.ops.attention.api import varlen_attention
-from kernellab.runtime import nested
+from kernellab.runtime.compat import nested
 from kernellab.runtime.guards import Guard, Path
 from kernellab.studies.tracing import report
 from kernellab.workloads import Sequences, TensorSpec, Workload, build

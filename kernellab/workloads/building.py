@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 import torch
+from kernellab.runtime.compat.nested import view_of_buffer
+from kernellab.runtime.compat.torch_state import negative_view
 
 from kernellab.workloads import fields
 from kernellab.workloads.drawing import View, draw
@@ -74,7 +76,7 @@ class _Builder:
         if spec.conj:
             tensor = tensor.conj()
         if spec.neg:
-            tensor = torch._neg_view(tensor)  # No public call sets the negative bit on any layout.
+            tensor = negative_view(tensor)
         return tensor.detach().requires_grad_() if spec.requires_grad else tensor
 
     def _buffer(self, view: View) -> torch.Tensor:
@@ -117,4 +119,4 @@ class _Builder:
         )
         whole = tokens.as_strided((tokens.untyped_storage().nbytes() // tokens.element_size(),), (1,), 0)
         # The public constructors copy, which would lose the strides and the gaps.
-        return torch._nested_view_from_buffer(whole, sizes, strides, starts)
+        return view_of_buffer(whole, sizes, strides, starts)

@@ -5,7 +5,7 @@ import torch
 
 from kernellab.runtime.cpu import threads
 from kernellab.runtime.cpu.memory import call, pointer
-from kernellab.runtime.torch_state import torch_symbol
+from kernellab.runtime.compat.torch_state import torch_symbol
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def visit():
 
 @pytest.fixture(params=["openmp", "pool"])
 def pool(request, monkeypatch):
-    monkeypatch.setattr("kernellab.runtime.torch_state.forked", request.param == "pool")
+    monkeypatch.setattr("kernellab.runtime.loading.forked", request.param == "pool")
     before = torch.get_num_threads()
     yield
     torch.set_num_threads(before)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import kernellab as kl
 from kernellab.runtime import survey
-from kernellab.runtime.cpu import tensor_fields
+from kernellab.runtime.compat import tensor_fields
 from tests.strategies import placements
 
 SHAPES = st.lists(st.integers(1, 3), max_size=8)

@@ -13,7 +13,7 @@ import pytest
 from numba.core import event
 
 import kernellab as kl
-from kernellab.runtime.cpu.disk_cache import sources_behind
+from kernellab.runtime.compat.numba_cache import sources_behind
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.memory import pointer
 from tests.runtime.processes import run_afresh
@@ -84,7 +84,7 @@ def test_a_damaged_numba_file_is_replaced(tmp_path, monkeypatch):
         assert [numba_compiles(), numba_compiles()] == [True, False]
 
     monkeypatch.setattr(
-        "kernellab.runtime.cpu.disk_cache._source_digest", lambda folder: "a helper has changed"
+        "kernellab.runtime.compat.numba_cache._source_digest", lambda folder: "a helper has changed"
     )
     assert [numba_compiles(), numba_compiles()] == [True, False]
     assert list(tmp_path.glob("*/*")) == [file]

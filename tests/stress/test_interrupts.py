@@ -103,7 +103,7 @@ def test_ctrl_c_while_compiling(device, families, tmp_path):
 @pytest.fixture
 def slow_helpers(monkeypatch):
     """Spreads a kernel whose helpers take longer than the caller, and gives what they have written."""
-    monkeypatch.setattr("kernellab.runtime.torch_state.forked", True)
+    monkeypatch.setattr("kernellab.runtime.loading.forked", True)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     written, nothing = [], np.zeros(1, np.int64)
 

@@ -10,7 +10,7 @@ from kernellab.ops.attention.lengths import check_lengths
 from kernellab.ops.attention.library import attention_operator, backward_operator
 from kernellab.ops.attention.problem import Options, Tensors, describe, mask_of
 from kernellab.ops.attention.unfused import attend_unfused
-from kernellab.runtime.torch_state import in_transform, is_batched_gradient, is_plain_call, is_traced
+from kernellab.runtime.compat.torch_state import in_transform, is_batched_gradient, is_plain_call, is_traced
 
 
 def attend(tensors: Tensors, options: Options) -> Any:

@@ -21,7 +21,7 @@ from kernellab.runtime.layout import Layout
 from kernellab.runtime.loading import load
 from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
 from kernellab.runtime.survey import survey_in_python
-from kernellab.runtime.torch_state import allocator, current_device
+from kernellab.runtime.compat.torch_state import allocator, current_device
 
 
 class Pass:

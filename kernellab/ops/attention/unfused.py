@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import torch
 
 from kernellab.ops.attention.problem import VARLEN, Options, Problem, Tensors, bounds_of, mask_of
-from kernellab.runtime.torch_state import is_plain_call
+from kernellab.runtime.compat.torch_state import is_plain_call
 
 
 def attend_unfused(tensors: Tensors, options: Options, problem: Problem) -> torch.Tensor:

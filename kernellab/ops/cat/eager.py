@@ -72,7 +72,7 @@ def _plan_from_fingerprint(tensors: Tensors, fingerprint: Hashable, dim: int) ->
         return plan
     if len(tensors) <= _PLANNED_SINGLY:
         return None
-    from kernellab.runtime.cpu.tensor_fields import decode
+    from kernellab.runtime.compat.tensor_fields import decode
 
     return plan_contiguous(read_layouts(tensors[:1])[0], *decode(fingerprint), dim)
 

@@ -72,7 +72,7 @@ def plan_runs(first: torch.Tensor, fingerprint: bytes, dim: int) -> RunsPlan | N
 
 @functools.cache
 def _splitter() -> Callable[[bytes], tuple[bytes, list[Fields]]]:
-    from kernellab.runtime.cpu.tensor_fields import split
+    from kernellab.runtime.compat.tensor_fields import split
 
     return split
 

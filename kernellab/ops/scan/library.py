@@ -10,7 +10,7 @@ from kernellab.ops.scan.eager import scan_new
 from kernellab.ops.scan.plan import describe_result
 from kernellab.ops.scan.rules import EXTREMES
 from kernellab.runtime.layout import Layout
-from kernellab.runtime.torch_state import check_no_forward_gradients
+from kernellab.runtime.compat.torch_state import check_no_forward_gradients
 
 
 def describe_traced(operation: str, input: torch.Tensor, dim: int, dtype: torch.dtype | None) -> Layout:

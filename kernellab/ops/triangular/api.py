@@ -19,7 +19,7 @@ from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.survey import PLAIN_TYPES, overriders
-from kernellab.runtime.torch_state import in_transform, is_plain_call, is_traced
+from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 
 _increment_version = torch.autograd.graph.increment_version
 

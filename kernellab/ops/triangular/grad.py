@@ -6,7 +6,7 @@ import torch
 
 from kernellab.ops.triangular.eager import triangle_new
 from kernellab.ops.triangular.library import triangle_operator
-from kernellab.runtime.torch_state import in_transform, is_batched_gradient, is_traced
+from kernellab.runtime.compat.torch_state import in_transform, is_batched_gradient, is_traced
 from kernellab.runtime.transforms import transformable
 
 

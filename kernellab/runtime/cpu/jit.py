@@ -6,12 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core.ccallback import CFunc
 
-from kernellab.runtime.cpu import disk_cache
-from kernellab.runtime.cpu.linking import LinkingCompiler
+from kernellab.runtime.compat import numba_cache, private
+from kernellab.runtime.compat.numba_linking import LinkingCompiler
 from kernellab.runtime.loading import undisturbed
 
+if numba.config.DISABLE_JIT:
+    raise RuntimeError(
+        "NUMBA_DISABLE_JIT=1 keeps Numba from compiling, and kernellab's CPU kernels work on raw addresses, "
+        "so they cannot run as plain Python. Unset it, or use `with kernellab.backend('triton')`."
+    )
+
+_CFunc = private("numba.core.ccallback:CFunc")
 _OPTIONS = {"error_model": "numpy", "boundscheck": False}
 
 # A cfunc's code is freed with it, and plans hold only its address.
@@ -32,10 +38,13 @@ def c_function(function: Callable[..., None], variant: str = "") -> int:
     named = _named(function, variant)
     signature = (numba.int64,) * function.__code__.co_argcount, numba.void
     with undisturbed():
-        # `numba.cfunc` would compile at once, before it could be given our cache.
-        compiled: Any = CFunc(named, signature, {}, dict(_OPTIONS), LinkingCompiler)
-        disk_cache.attach(compiled, named)
-        compiled.compile()
+        if _CFunc:
+            # `numba.cfunc` would compile at once, before it could be given our cache.
+            compiled = _CFunc(named, signature, {}, dict(_OPTIONS), LinkingCompiler)
+            numba_cache.attach(compiled, named)
+            compiled.compile()
+        else:
+            compiled = numba.cfunc(signature, pipeline_class=LinkingCompiler, **_OPTIONS)(named)
     _alive.append(compiled)
     return int(compiled.address)
 
@@ -45,7 +54,7 @@ def python_function(function: Callable[..., Any], signature: str, *, nogil: bool
     named = _named(function, "")
     with undisturbed():
         compiled = _compile(nogil=nogil)(named)
-        disk_cache.attach(compiled, named)
+        numba_cache.attach(compiled, named)
         entry: Callable[..., Any] = compiled.compile(signature)
     _alive.append(compiled)
     return entry

@@ -16,10 +16,10 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from kernellab.runtime import torch_state
+from kernellab.runtime.compat.torch_state import torch_symbol
 from kernellab.runtime.cpu.jit import c_function, python_function
 from kernellab.runtime.cpu.memory import call, pointer, stack_bytes
-from kernellab.runtime.loading import holding_ctrl_c
+from kernellab.runtime import loading
 
 Words = npt.NDArray[np.int64]
 
@@ -66,7 +66,7 @@ def _serial() -> Callable[..., None]:
 def _team() -> tuple[Callable[..., None], Words] | None:
     """How to run on torch's OpenMP pool, or None if torch has none that we can reach."""
     symbols = [
-        torch_state.torch_symbol(name)
+        torch_symbol(name)
         for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
     ]
     if not all(symbols):
@@ -86,7 +86,7 @@ def spread(kernel: int, table: Words, addresses: Words, target: int, total: int,
         # Long jobs get several turns, which evens out items of different cost.
         parts = min(1 + parts // (32 * threads), 4) * threads
     chunk = -(-total // parts)
-    team = None if torch_state.forked else _team()
+    team = None if loading.forked else _team()
     if team:
         team[0](kernel, table, addresses, target, total, chunk, threads, team[1])
     else:
@@ -110,7 +110,7 @@ def _run_on_pool(run_range: Callable[[int, int], None], total: int, chunk: int, 
                 gates[thread].release()
 
     # The caller may free the tensors next. However we leave, no helper may be at work, or start later.
-    with holding_ctrl_c():
+    with loading.holding_ctrl_c():
         try:
             helpers = [_pool().submit(take_chunks, thread) for thread in range(1, threads)]
             take_chunks(0)

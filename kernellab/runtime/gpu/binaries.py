@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import triton
-from triton.runtime.cache import get_cache_manager
 
-from kernellab.runtime.gpu.disk_cache import checked_cache
+from kernellab.runtime.compat.triton_cache import cache_manager, checked_cache
 from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.gpu.variant import Variant, compile_for, source_key
 
@@ -33,8 +32,8 @@ class Binary(NamedTuple):
 def binary_for(variant: Variant, capability: int) -> Binary:
     key = _key(variant, capability)
     with triton_lock, checked_cache():
-        cache = get_cache_manager(key)
-    path = cache.get_file(_FILE)
+        cache = cache_manager and cache_manager(key)
+    path = cache and cache.get_file(_FILE)
     if path and (kept := _read(Path(path))):
         return kept
     compiled = compile_for(variant, capability)
@@ -42,8 +41,9 @@ def binary_for(variant: Variant, capability: int) -> Binary:
     self_contained = not (needs.global_scratch_size or needs.profile_scratch_size) and needs.num_ctas == 1
     binary = Binary(needs.name, needs.shared, self_contained, compiled.asm["cubin"])
     content = json.dumps(binary[:-1]).encode() + b"\n" + binary.code
-    with suppress(OSError):
-        cache.put(hashlib.sha256(content).digest() + content, _FILE)
+    if cache:
+        with suppress(OSError):
+            cache.put(hashlib.sha256(content).digest() + content, _FILE)
     return binary
 
 

@@ -1,7 +1,7 @@
 """Launching a variant at the least cost to the host.
 
 A plan fixes the grid and most arguments; only the leading arguments, which are addresses, change between
-calls. `bind` does everything else once.
+calls. `bind` does everything else once. A general kernel has no plan, and takes all anew: see `unbound`.
 """
 
 import bisect
@@ -20,13 +20,14 @@ import triton
 
 from kernellab.runtime.gpu import driver
 from kernellab.runtime.gpu.binaries import binary_for
-from kernellab.runtime.gpu.disk_cache import checked_cache
+from kernellab.runtime.compat.triton_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import interpret, triton_lock, typed
 from kernellab.runtime.gpu.variant import Variant, compile_for
-from kernellab.runtime.torch_state import current_stream
+from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.runtime.tuples import leaves, map_leaves
 
 Launch = Callable[..., None]
+Grid = tuple[int, int, int]
 
 # How a compiled kernel takes its parameters is private to Triton, so we pack them ourselves only for
 # versions whose kernels were tried this way on a GPU. Others go through Triton's own launcher.
@@ -52,6 +53,36 @@ def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device
     if loaded is None:
         return _through_triton(variant, grid, fixed, device.index)
     return _through_driver(variant, loaded, grid, fixed, device.index)
+
+
+@functools.cache
+def unbound(variant: Variant, device: torch.device) -> Callable[[Grid, Sequence[float] | bytes], None]:
+    """A function that launches on a grid of three sizes, given all arguments: flattened, or packed as in C."""
+    packing = _parameters(variant)[0]
+    loaded = None
+    if device.type == "cuda" and launches_directly():
+        driver.ensure_context(device.index)
+        loaded = _load_directly(variant, device.index)
+    if loaded is None:
+
+        def launch_slowly(grid: Grid, arguments: Sequence[float] | bytes) -> None:
+            flat = packing.unpack(arguments) if isinstance(arguments, bytes) else arguments
+            bind(variant, grid, flat, device)()
+
+        return launch_slowly
+    parameters, config, lock, start = _open_launch(variant, loaded, device.index)
+    pack, packed, size = packing.pack_into, memoryview(parameters).cast("B"), packing.size
+
+    def launch(grid: Grid, arguments: Sequence[float] | bytes) -> None:
+        with lock:
+            if type(arguments) is bytes:
+                packed[:size] = arguments
+            else:
+                pack(parameters, 0, *arguments)
+            config.across, config.down, config.deep = grid
+            start()
+
+    return launch
 
 
 def launches_directly() -> bool:
@@ -111,7 +142,9 @@ def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[flo
 
 class _LaunchConfig(ctypes.Structure):
     _fields_ = (
-        ("grid", c_uint * 3),
+        ("across", c_uint),
+        ("down", c_uint),
+        ("deep", c_uint),
         ("block", c_uint * 3),
         ("shared_memory", c_uint),
         ("stream", c_void_p),
@@ -143,38 +176,47 @@ def _load_directly(variant: Variant, device: int) -> _Loaded | None:
 
 @functools.cache
 def _parameters(variant: Variant) -> tuple[struct.Struct, int]:
-    """How the parameters are packed, and how many of them are the variant's own."""
+    """How the parameters are packed, and how many there are."""
     kinds = leaves(tuple(variant.kinds.values()))
     codes = "".join(_STRUCT_CODES.get(kind, "q") for kind in kinds)
-    return struct.Struct(codes + "q" * _SCRATCH_POINTERS), len(kinds)
+    return struct.Struct(codes), len(kinds)
 
 
 def _through_driver(
     variant: Variant, loaded: _Loaded, grid: tuple[int, ...], fixed: Sequence[float], device: int
 ) -> Launch:
-    function, shared_bytes = loaded
+    parameters, config, lock, start = _open_launch(variant, loaded, device)
     packing, count = _parameters(variant)
-    leading_count = count - len(fixed)
-    parameters = ctypes.create_string_buffer(packing.size)
-    packing.pack_into(parameters, 0, *[0] * leading_count, *fixed, *[0] * _SCRATCH_POINTERS)
-    size = c_size_t(packing.size)
-    extra = (c_void_p * 5)(
-        _PARAMETER_BUFFER, ctypes.addressof(parameters), _PARAMETER_BUFFER_SIZE, ctypes.addressof(size), None
-    )
-    extra.keeps_alive = size  # type: ignore[attr-defined]
-    config = _LaunchConfig(grid, (32 * variant.warps, 1, 1), shared_bytes)
-    config_address = byref(config)
-    pack_leading = struct.Struct(f"{leading_count}q").pack_into
-    launch_kernel = driver.library().cuLaunchKernelEx
-    # Re-entrant, as on Python 3.15 Ctrl-C can leave it held.
-    lock = threading.RLock()
+    packing.pack_into(parameters, 0, *[0] * (count - len(fixed)), *fixed)
+    config.across, config.down, config.deep = grid
+    pack_leading = struct.Struct(f"{count - len(fixed)}q").pack_into
 
     def launch(*leading: int) -> None:
         with lock:
             pack_leading(parameters, 0, *leading)
-            config.stream = current_stream(device)
-            if launch_kernel(config_address, function, None, extra):
-                driver.ensure_context(device)
-                driver.check(launch_kernel(config_address, function, None, extra))
+            start()
 
     return launch
+
+
+def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, _LaunchConfig, Any, Launch]:
+    """The parameters and the configuration to fill in, the lock to hold meanwhile, and what then launches."""
+    function, shared_bytes = loaded
+    size = c_size_t(struct.calcsize(_parameters(variant)[0].format + "q" * _SCRATCH_POINTERS))
+    parameters = ctypes.create_string_buffer(size.value)
+    extra = (c_void_p * 5)(
+        _PARAMETER_BUFFER, ctypes.addressof(parameters), _PARAMETER_BUFFER_SIZE, ctypes.addressof(size), None
+    )
+    extra.keeps_alive = size, parameters  # type: ignore[attr-defined]
+    config = _LaunchConfig(1, 1, 1, (32 * variant.warps, 1, 1), shared_bytes)
+    config_address = byref(config)
+    launch_kernel = driver.library().cuLaunchKernelEx
+
+    def start() -> None:
+        config.stream = current_stream(device)
+        if launch_kernel(config_address, function, None, extra):
+            driver.ensure_context(device)
+            driver.check(launch_kernel(config_address, function, None, extra))
+
+    # Re-entrant, as on Python 3.15 Ctrl-C can leave it held.
+    return parameters, config, threading.RLock(), start

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from kernellab.runtime.gpu import driver
-from kernellab.runtime.torch_state import allocator, current_stream
+from kernellab.runtime.compat.torch_state import allocator, current_stream
 
 
 def zeroed_words(count: int, device: torch.device) -> Callable[[], torch.Tensor]:

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from kernellab.runtime.gpu import driver
-from kernellab.runtime.torch_state import allocator, current_stream
+from kernellab.runtime.compat.torch_state import allocator, current_stream
 
 _MOST_QUEUED_BYTES = 64_000
 _SLAB_BYTES = 2 << 20

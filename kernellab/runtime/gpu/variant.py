@@ -15,7 +15,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from kernellab.runtime.gpu.disk_cache import checked_cache
+from kernellab.runtime.compat.triton_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.loading import undisturbed
 

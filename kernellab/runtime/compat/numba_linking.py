@@ -9,11 +9,26 @@ its loads and stores are deleted as undefined.
 from typing import Any
 
 from llvmlite.binding import Linkage
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+from kernellab.runtime.compat import private
 
-class _Library(JITCodeLibrary):
+_FEATURE = "The disk cache"
+_JITCodeLibrary: Any = private("numba.core.codegen:JITCodeLibrary") or object
+_STEPS = [
+    private(f"numba.core.codegen:JITCodeLibrary.{step}", _FEATURE)
+    for step in ("_finalize_final_module", "_get_module_for_linking")
+]
+
+
+def require_safe_linking() -> None:
+    """Code that was linked in Numba's own way is right only in the process that compiled it."""
+    for step in _STEPS:
+        if not step:
+            step()
+
+
+class _Library(_JITCodeLibrary):
     def _finalize_final_module(self) -> None:
         self._finalized = True
         self._get_module_for_linking()  # It keeps a copy.
@@ -29,6 +44,7 @@ class LinkingCompiler(Compiler):
     """The `pipeline_class` of every function that we compile."""
 
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
+        if all(_STEPS):
+            self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
         return super().compile_extra(function)

@@ -11,13 +11,18 @@ import pickle
 import re
 import sys
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
+
+from kernellab.runtime.compat import MissingInternalError, private
+from kernellab.runtime.compat.numba_linking import require_safe_linking
+
+_FunctionCache = private("numba.core.caching:FunctionCache", "The disk cache")
+_runtime = private("numba.core.runtime:rtsys")
+_dumps = private("numba.core.serialize:dumps", "The disk cache")
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 _IMPORT = re.compile(rb"^\s*(?:from|import) kernellab\.([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
@@ -25,24 +30,31 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def attach(compilable: Any, function: Any) -> None:
-    """Give a dispatcher or a C function a cache, unless no folder can be written."""
+    """Give a dispatcher or a C function a cache. Without one, it is compiled anew in each process."""
     try:
-        cache = _QuickCache(function)
-    except (RuntimeError, OSError):
+        require_safe_linking()
+        _dumps(None)
+        cache = _FunctionCache(function)
+        source_stamp = cache._impl.locator.get_source_stamp()
+        path, _ = Path(cache.cache_path), cache._cache_file
+    except (MissingInternalError, AttributeError) as error:
+        warnings.warn(f"kernellab compiles its CPU kernels in every process: {error}", stacklevel=1)
         return
-    locator = cache._impl.locator
+    except (RuntimeError, OSError):  # No folder can be written.
+        return
     # Numba's stamp covers only the function's own file, and so misses changes to helpers.
     folder = Path(function.__code__.co_filename).resolve().parent
-    stamp = (numba.__version__, locator.get_source_stamp(), _source_digest(folder))
-    cache._cache_file = _SealedFiles(Path(cache.cache_path), function.__qualname__, repr(stamp).encode())
+    stamp = (numba.__version__, source_stamp, _source_digest(folder))
+    cache._cache_file = _SealedFiles(path, function.__qualname__, repr(stamp).encode())
+    if _runtime and hasattr(cache, "_load_overload"):
+        cache.load_overload = functools.partial(_load_quickly, cache)
     compilable._cache = cache
 
 
-class _QuickCache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile, which is half of a warm first call."""
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
+def _load_quickly(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba would first import all that it can compile, which is half of a warm first call."""
+    _runtime.initialize(context)
+    return cache._load_overload(signature, context)
 
 
 class _SealedFiles:
@@ -63,7 +75,7 @@ class _SealedFiles:
         return pickle.loads(content) if seal == self._seal(key, content) else None
 
     def save(self, key: Any, compiled: Any) -> None:
-        content, draft = dumps(compiled), self._folder / f"{uuid.uuid4().hex}.tmp"
+        content, draft = _dumps(compiled), self._folder / f"{uuid.uuid4().hex}.tmp"
         # A full disk only means that the next process compiles again.
         with contextlib.suppress(OSError):
             try:

@@ -1,14 +1,24 @@
 """Taking nested tensors apart and putting them together. This module alone touches their private parts."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from torch.nested._internal.nested_tensor import NestedTensor, nested_view_from_values_offsets_lengths
 
+from kernellab.runtime.compat import Missing, private
 from kernellab.runtime.layout import dense_strides
+
+_JAGGED, _STRIDED = "Attention on jagged tensors", "Attention on strided nested tensors"
+_NestedTensor = private("torch.nested._internal.nested_tensor:NestedTensor", _JAGGED)
+_watched_view = private("torch.nested._internal.nested_tensor:nested_view_from_values_offsets_lengths", _JAGGED)
+_without_overrides = private("torch._C:DisableTorchFunctionSubclass") or contextlib.nullcontext
+_sizes = private("torch:Tensor._nested_tensor_size", _STRIDED)
+_strides = private("torch:Tensor._nested_tensor_strides", _STRIDED)
+_offsets = private("torch:Tensor._nested_tensor_storage_offsets", _STRIDED)
+view_of_buffer = private("torch:_nested_view_from_buffer", _STRIDED)
 
 Integers = npt.NDArray[np.int64]
 Components = tuple[Integers, Integers, Integers]
@@ -24,19 +34,24 @@ class Jagged(NamedTuple):
 
 
 def is_jagged(tensor: Any) -> bool:
-    return isinstance(tensor, NestedTensor)
+    if _NestedTensor:
+        return isinstance(tensor, _NestedTensor)
+    return isinstance(tensor, torch.Tensor) and tensor.layout == torch.jagged
 
 
 def any_requires_grad(first: Any, second: Any, third: Any) -> Any:
     """Without the detour through Python that a jagged tensor takes for every attribute."""
-    with torch._C.DisableTorchFunctionSubclass():
+    with _without_overrides():
         return first.requires_grad or second.requires_grad or third.requires_grad
 
 
 def open_jagged(tensor: Any, watched: bool) -> Jagged:
     """`watched` takes the much slower way that autograd and tracers can follow."""
-    values = tensor.values() if watched else tensor._values
-    return Jagged(values, tensor._offsets, tensor._lengths, tensor._ragged_idx, tensor._maybe_max_seqlen)
+    try:
+        values = tensor.values() if watched else tensor._values
+        return Jagged(values, tensor._offsets, tensor._lengths, tensor._ragged_idx, tensor._maybe_max_seqlen)
+    except AttributeError as error:
+        return Missing(f"torch.nested's {error.name}", _JAGGED)()
 
 
 def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
@@ -44,10 +59,10 @@ def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
     offsets, lengths, dim = model._offsets, model._lengths, values.dim() - 1
     if watched:
         extremes = model._maybe_min_seqlen, model._maybe_max_seqlen
-        return nested_view_from_values_offsets_lengths(values, offsets, lengths, dim, *extremes)
+        return _watched_view(values, offsets, lengths, dim, *extremes)
     # Given lengths to cache, the constructor would mark them as dynamic again, which is most of its time.
-    with torch._C.DisableTorchFunctionSubclass():
-        result = NestedTensor(values, offsets, lengths=lengths, _ragged_idx=dim)
+    with _without_overrides():
+        result = _NestedTensor(values, offsets, lengths=lengths, _ragged_idx=dim)
     result._metadata_cache = model._metadata_cache
     return result
 
@@ -55,9 +70,9 @@ def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
 def components(tensor: torch.Tensor) -> Components:
     """The sizes, the strides and the storage offset of each component of a strided nested tensor."""
     return (
-        tensor._nested_tensor_size().numpy(),
-        tensor._nested_tensor_strides().numpy(),
-        tensor._nested_tensor_storage_offsets().numpy(),
+        _sizes(tensor).numpy(),
+        _strides(tensor).numpy(),
+        _offsets(tensor).numpy(),
     )
 
 
@@ -76,7 +91,7 @@ def cut_into(lengths: Integers, token: tuple[int, ...]) -> Components:
 
 def view_as_nested(buffer: torch.Tensor, parts: Components) -> torch.Tensor:
     """For a flat buffer that needs no gradient."""
-    return torch._nested_view_from_buffer(buffer, *map(torch.from_numpy, parts))
+    return view_of_buffer(buffer, *map(torch.from_numpy, parts))
 
 
 def strided_nested(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:

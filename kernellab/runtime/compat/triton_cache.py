@@ -7,26 +7,29 @@ import functools
 import hashlib
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from triton import knobs
-from triton.runtime.cache import FileCacheManager
-
+from kernellab.runtime.compat import private
 from kernellab.runtime.loading import undisturbed
+
+_knobs = private("triton:knobs.cache")
+_FileCacheManager: Any = private("triton.runtime.cache:FileCacheManager") or object
+cache_manager = private("triton.runtime.cache:get_cache_manager")
+"""Of a key. Without it, machine code is found by Triton's own, slower search."""
 
 
 @contextmanager
 def checked_cache() -> Iterator[None]:
     """For one compilation. A cache manager that the user chose stays in charge."""
-    with undisturbed(), knobs.cache.scope():
-        if knobs.cache.manager_class is None:
-            knobs.cache.manager_class = _SealedCache
+    with undisturbed(), _knobs.scope() if _knobs else nullcontext():
+        if _knobs and _knobs.manager_class is None and _FileCacheManager is not object:
+            _knobs.manager_class = _SealedCache
         yield
 
 
-class _SealedCache(FileCacheManager):
+class _SealedCache(_FileCacheManager):
     """A kernel's files count only if they match the hash that was stored with them."""
 
     def __init__(self, key: str, **kind: bool) -> None:

@@ -18,7 +18,7 @@ from kernellab.runtime.cpu.jit import python_function
 from kernellab.runtime.cpu.memory import call, pointer
 from kernellab.runtime.layout import ALIGNMENT
 from kernellab.runtime.survey import PLAIN_TYPES, Survey
-from kernellab.runtime.torch_state import torch_symbol
+from kernellab.runtime.compat.torch_state import torch_symbol
 
 Words = npt.NDArray[np.int64]
 
