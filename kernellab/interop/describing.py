@@ -12,8 +12,8 @@ import torch
 
 from kernellab.ops.operation import Operation
 from kernellab.runtime.arguments import check_strided
-from kernellab.runtime.layout import ALIGNMENT, dense_strides
 from kernellab.runtime.compat.nested import open_jagged
+from kernellab.runtime.layout import ALIGNMENT, dense_strides
 from kernellab.workloads import Sequences, TensorSpec, Workload
 from kernellab.workloads.workload import DEVICE_TYPES
 

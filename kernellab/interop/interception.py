@@ -20,9 +20,9 @@ from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, atten
 from kernellab.interop.forms import Form, choose_operations, find_forms, with_our_names
 from kernellab.interop.layouts import as_torch_lays_it_out
 from kernellab.ops.attention.problem import SDPA
+from kernellab.runtime.compat.torch_state import is_traced
 from kernellab.runtime.report import Report
 from kernellab.runtime.survey import PLAIN_TYPES
-from kernellab.runtime.compat.torch_state import is_traced
 
 # What an operation raises, before it writes anything, for arguments that it does not take.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, ImportError)

@@ -5,9 +5,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 
+from kernellab.runtime.compat.torch_state import allocator, current_device
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
-from kernellab.runtime.compat.torch_state import allocator, current_device
 
 Run = Callable[[Any, int], None]
 """Runs a plan, given the inputs' addresses and the target's."""

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from kernellab.runtime.compat.torch_state import has_override
 from kernellab.runtime.layout import ALIGNMENT
 from kernellab.runtime.loading import undisturbed
-from kernellab.runtime.compat.torch_state import has_override
 
 Survey = tuple[Hashable, Any, bool]
 """The fingerprint, the addresses (a list or an int64 array), and whether a tensor may require a gradient."""

@@ -16,8 +16,8 @@ from kernellab.ops.cat.eager import read_layouts, survey_checked
 from kernellab.ops.cat.result import describe_result
 from kernellab.runtime.arguments import as_integer, check_strided
 from kernellab.runtime.cache import PlanCache
-from kernellab.runtime.layout import Layout, dense_strides, merge_dims
 from kernellab.runtime.compat.torch_state import current_device
+from kernellab.runtime.layout import Layout, dense_strides, merge_dims
 
 Tensors = Sequence[torch.Tensor]
 

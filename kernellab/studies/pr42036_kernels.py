@@ -6,9 +6,9 @@ import torch
 import triton
 import triton.language as tl
 
+from kernellab.runtime.compat.torch_state import current_device
 from kernellab.runtime.gpu.launch import Launch, bind
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
-from kernellab.runtime.compat.torch_state import current_device
 
 _WARPS = 4
 

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import torch
+
 from kernellab.runtime.compat.nested import view_of_buffer
 from kernellab.runtime.compat.torch_state import negative_view
-
 from kernellab.workloads import fields
 from kernellab.workloads.drawing import View, draw
 from kernellab.workloads.sequences import Longest, Offsets

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import torch
 
+from kernellab.runtime.compat.torch_state import torch_symbol
 from kernellab.runtime.cpu import threads
 from kernellab.runtime.cpu.memory import call, pointer
-from kernellab.runtime.compat.torch_state import torch_symbol
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,8 @@ from kernellab.ops.attention.nested import SEPARATE_BOUNDS, SHARED_BOUNDS, pack
 from kernellab.ops.attention.problem import NAMES, SDPA, VARLEN, Options, Tensors
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.compat.nested import is_jagged
-from kernellab.runtime.survey import PLAIN_TYPES, overriders
 from kernellab.runtime.compat.torch_state import is_traced
+from kernellab.runtime.survey import PLAIN_TYPES, overriders
 
 _VARLEN_NAMES = (*NAMES, "cu_seqlens_q", "cu_seqlens_k")
 _SDPA_NAMES = (*NAMES, "attn_mask")

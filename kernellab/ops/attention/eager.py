@@ -17,11 +17,11 @@ from kernellab.ops.attention.walk import MASK, Run
 from kernellab.runtime.arguments import check_strided
 from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.cache import PlanCache
+from kernellab.runtime.compat.torch_state import allocator, current_device
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.loading import load
 from kernellab.runtime.pages import WORTH_ASKING, ask_for_huge_pages
 from kernellab.runtime.survey import survey_in_python
-from kernellab.runtime.compat.torch_state import allocator, current_device
 
 
 class Pass:

@@ -8,8 +8,8 @@ import torch
 from kernellab.ops.attention.eager import run_pass
 from kernellab.ops.attention.problem import Options, describe
 from kernellab.ops.attention.walk import gradient_layouts, laid_out_like, statistics_layout
-from kernellab.runtime.layout import Layout
 from kernellab.runtime.compat.torch_state import check_no_forward_gradients
+from kernellab.runtime.layout import Layout
 
 _OPTIONS = (
     "str operation, float dropout_p, bool is_causal, float? scale, bool enable_gqa, "

@@ -9,10 +9,10 @@ import torch
 from kernellab.ops.attention.problem import ABSENT, NAMES, SDPA, Options, Tensors
 from kernellab.ops.attention.storage import Integers, PackedView, packed_view
 from kernellab.ops.cat.api import cat
-from kernellab.runtime.compat import nested
 from kernellab.runtime.cache import PlanCache
-from kernellab.runtime.loading import load
+from kernellab.runtime.compat import nested
 from kernellab.runtime.compat.torch_state import current_device, is_plain_call
+from kernellab.runtime.loading import load
 
 # Where the offsets stand after query, key and value: one tensor for all three, or one for the queries alone.
 SHARED_BOUNDS = (3, ABSENT) * 3

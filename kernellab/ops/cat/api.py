@@ -11,9 +11,9 @@ from kernellab.ops.cat.grad import Cat, transformed_cat
 from kernellab.ops.cat.library import cat_traced
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import as_integer, check_is_tensor
+from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.survey import overriders, survey
-from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 
 
 def cat(

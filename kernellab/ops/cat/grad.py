@@ -7,8 +7,8 @@ import torch
 
 from kernellab.ops.cat.eager import cat_new
 from kernellab.ops.cat.result import describe_result
-from kernellab.runtime.layout import Layout
 from kernellab.runtime.compat.torch_state import is_traced
+from kernellab.runtime.layout import Layout
 from kernellab.runtime.transforms import transformable
 
 

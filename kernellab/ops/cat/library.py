@@ -8,9 +8,9 @@ import torch
 from kernellab.ops.cat.eager import cat_new
 from kernellab.ops.cat.grad import remember, split_gradient
 from kernellab.ops.cat.result import describe_result
+from kernellab.runtime.compat.torch_state import check_no_forward_gradients
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.out import check_no_gradient, check_out_dtype, copy_traced
-from kernellab.runtime.compat.torch_state import check_no_forward_gradients
 
 
 @torch.library.custom_op("kernellab::cat", mutates_args=())

@@ -12,9 +12,9 @@ from kernellab.ops.scan.out import check_out, dtype_for, scan_out, tensors_in
 from kernellab.ops.scan.rules import ARITHMETIC, EXTREMES
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import as_integer, check_is_tensor
+from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.survey import PLAIN_TYPES, overriders
-from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 

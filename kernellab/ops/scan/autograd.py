@@ -8,7 +8,12 @@ import torch
 from kernellab.ops.scan import derivatives
 from kernellab.ops.scan.eager import scan_new
 from kernellab.ops.scan.library import backward_with, remember, scan_operator, sources_of
-from kernellab.runtime.compat.torch_state import followed_by_outer_jvp, in_transform, is_batched_gradient, is_traced
+from kernellab.runtime.compat.torch_state import (
+    followed_by_outer_jvp,
+    in_transform,
+    is_batched_gradient,
+    is_traced,
+)
 from kernellab.runtime.transforms import transformable
 
 

@@ -9,8 +9,8 @@ from kernellab.ops.scan import derivatives
 from kernellab.ops.scan.eager import scan_new
 from kernellab.ops.scan.plan import describe_result
 from kernellab.ops.scan.rules import EXTREMES
-from kernellab.runtime.layout import Layout
 from kernellab.runtime.compat.torch_state import check_no_forward_gradients
+from kernellab.runtime.layout import Layout
 
 
 def describe_traced(operation: str, input: torch.Tensor, dim: int, dtype: torch.dtype | None) -> Layout:

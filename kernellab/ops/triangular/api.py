@@ -17,9 +17,9 @@ from kernellab.ops.triangular.library import describe_traced, in_place_operator
 from kernellab.ops.triangular.plan import name_of
 from kernellab.runtime import out as out_rules
 from kernellab.runtime.arguments import as_integer, check_is_tensor
+from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.survey import PLAIN_TYPES, overriders
-from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 
 _increment_version = torch.autograd.graph.increment_version
 

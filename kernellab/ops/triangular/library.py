@@ -6,8 +6,8 @@ import torch
 
 from kernellab.ops.triangular.eager import prepare_in_place, triangle_new
 from kernellab.ops.triangular.plan import describe_result, name_of
-from kernellab.runtime.layout import Layout
 from kernellab.runtime.compat.torch_state import check_no_forward_gradients
+from kernellab.runtime.layout import Layout
 
 
 def describe_traced(operation: str, input: torch.Tensor) -> Layout:

@@ -35,7 +35,7 @@ class Missing:
 
 
 def private(name: str, feature: str = "kernellab") -> Any:
-    """The object called `module:attribute`, or a `Missing`. Write `private(...) or fallback` if there is one."""
+    """The object called `module:attribute`, or a `Missing`. `private(...) or fallback` gives a way round."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError):

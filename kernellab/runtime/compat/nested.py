@@ -13,7 +13,9 @@ from kernellab.runtime.layout import dense_strides
 
 _JAGGED, _STRIDED = "Attention on jagged tensors", "Attention on strided nested tensors"
 _NestedTensor = private("torch.nested._internal.nested_tensor:NestedTensor", _JAGGED)
-_watched_view = private("torch.nested._internal.nested_tensor:nested_view_from_values_offsets_lengths", _JAGGED)
+_watched_view = private(
+    "torch.nested._internal.nested_tensor:nested_view_from_values_offsets_lengths", _JAGGED
+)
 _without_overrides = private("torch._C:DisableTorchFunctionSubclass") or contextlib.nullcontext
 _sizes = private("torch:Tensor._nested_tensor_size", _STRIDED)
 _strides = private("torch:Tensor._nested_tensor_strides", _STRIDED)

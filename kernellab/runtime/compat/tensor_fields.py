@@ -14,11 +14,11 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from kernellab.runtime.compat.torch_state import torch_symbol
 from kernellab.runtime.cpu.jit import python_function
 from kernellab.runtime.cpu.memory import call, pointer
 from kernellab.runtime.layout import ALIGNMENT
 from kernellab.runtime.survey import PLAIN_TYPES, Survey
-from kernellab.runtime.compat.torch_state import torch_symbol
 
 Words = npt.NDArray[np.int64]
 

@@ -44,12 +44,14 @@ current_stream: Callable[[int], int] = private("torch._C:_cuda_getCurrentRawStre
 )
 current_device: Callable[[], int] = private("torch._C:_cuda_getDevice") or torch.cuda.current_device
 
-is_batched_gradient: Callable[[torch.Tensor], bool] = private("torch._C._functorch:is_legacy_batchedtensor") or (
-    lambda tensor: False
-)
+is_batched_gradient: Callable[[torch.Tensor], bool] = private(
+    "torch._C._functorch:is_legacy_batchedtensor"
+) or (lambda tensor: False)
 """Whether autograd's `vectorize=True` made this tensor. It has no memory, and only operators can take it."""
 
-is_zero_tensor: Callable[[torch.Tensor], bool] = private("torch:Tensor._is_zerotensor") or (lambda tensor: False)
+is_zero_tensor: Callable[[torch.Tensor], bool] = private("torch:Tensor._is_zerotensor") or (
+    lambda tensor: False
+)
 """Whether this is autograd's stand-in for a gradient of zeros, which has sizes but no memory."""
 
 negative_view = private("torch:_neg_view", "A workload with a lazily negated tensor")
@@ -61,7 +63,11 @@ fused_attention_choice = private("torch:_fused_sdp_choice")
 def is_plain_call() -> bool:
     """Neither `is_traced` nor `in_transform`, in one call."""
     return not (
-        _is_compiling() or _dispatch_modes() or _jit_trace() or _func_transforms() or _dual._current_level >= 0
+        _is_compiling()
+        or _dispatch_modes()
+        or _jit_trace()
+        or _func_transforms()
+        or _dual._current_level >= 0
     )
 
 
@@ -83,7 +89,9 @@ def has_override(tensor: torch.Tensor) -> bool:
 
 
 @functools.cache
-def quick_empty(device: torch.device) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]:
+def quick_empty(
+    device: torch.device,
+) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]:
     """`torch.empty_strided`, of a shape, strides and a dtype. A CUDA device must be current at each call."""
     # What code from torch.compile calls: it skips the dispatcher, which is 40% of the time of torch.empty.
     return private(f"torch._C._dynamo.guards:_empty_strided_{device.type}") or (

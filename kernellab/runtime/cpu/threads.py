@@ -16,10 +16,10 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from kernellab.runtime import loading
 from kernellab.runtime.compat.torch_state import torch_symbol
 from kernellab.runtime.cpu.jit import c_function, python_function
 from kernellab.runtime.cpu.memory import call, pointer, stack_bytes
-from kernellab.runtime import loading
 
 Words = npt.NDArray[np.int64]
 
@@ -65,10 +65,7 @@ def _serial() -> Callable[..., None]:
 @functools.cache
 def _team() -> tuple[Callable[..., None], Words] | None:
     """How to run on torch's OpenMP pool, or None if torch has none that we can reach."""
-    symbols = [
-        torch_symbol(name)
-        for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
-    ]
+    symbols = [torch_symbol(name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")]
     if not all(symbols):
         return None
     run = python_function(_run_team, "void(i8, i8[::1], i8[::1], i8, i8, i8, i8, i8[::1])", nogil=True)

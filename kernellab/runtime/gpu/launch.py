@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 import torch
 import triton
 
+from kernellab.runtime.compat.torch_state import current_stream
+from kernellab.runtime.compat.triton_cache import checked_cache
 from kernellab.runtime.gpu import driver
 from kernellab.runtime.gpu.binaries import binary_for
-from kernellab.runtime.compat.triton_cache import checked_cache
 from kernellab.runtime.gpu.interpreter import interpret, triton_lock, typed
 from kernellab.runtime.gpu.variant import Variant, compile_for
-from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.runtime.tuples import leaves, map_leaves
 
 Launch = Callable[..., None]
@@ -57,7 +57,7 @@ def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device
 
 @functools.cache
 def unbound(variant: Variant, device: torch.device) -> Callable[[Grid, Sequence[float] | bytes], None]:
-    """A function that launches on a grid of three sizes, given all arguments: flattened, or packed as in C."""
+    """A function that launches, given a grid and all arguments: flattened, or packed as in C."""
     packing = _parameters(variant)[0]
     loaded = None
     if device.type == "cuda" and launches_directly():

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import torch
 
-from kernellab.runtime.gpu import driver
 from kernellab.runtime.compat.torch_state import allocator, current_stream
+from kernellab.runtime.gpu import driver
 
 
 def zeroed_words(count: int, device: torch.device) -> Callable[[], torch.Tensor]:

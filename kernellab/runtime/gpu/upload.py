@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
-from kernellab.runtime.gpu import driver
 from kernellab.runtime.compat.torch_state import allocator, current_stream
+from kernellab.runtime.gpu import driver
 
 _MOST_QUEUED_BYTES = 64_000
 _SLAB_BYTES = 2 << 20

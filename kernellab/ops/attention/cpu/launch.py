@@ -9,9 +9,9 @@ import torch
 from kernellab.ops.attention.cpu import kernels
 from kernellab.ops.attention.cpu.plan import BOUNDS, SCRATCH_BYTES, Loop
 from kernellab.ops.attention.walk import Run, Walk
+from kernellab.runtime.compat.torch_state import allocator
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.threads import spread
-from kernellab.runtime.compat.torch_state import allocator
 
 
 def bind(loop: Loop, walk: Walk) -> Run:

@@ -10,9 +10,9 @@ from kernellab.ops.attention.gpu import kernels, tiles
 from kernellab.ops.attention.gpu.plan import SEQUENCES_PER_LISTER, Build, Launch
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, Tile
 from kernellab.ops.attention.walk import OUTPUT_GRADIENT, ROW_TERMS, Run
+from kernellab.runtime.compat.torch_state import allocator
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
-from kernellab.runtime.compat.torch_state import allocator
 
 LISTER = Variant(
     tiles.list_tiles,
