@@ -1,42 +1,32 @@
-"""Triton, or where it is absent a stand-in with which kernels can be defined and shown, but not launched."""
+"""Triton where it is installed, and otherwise the NumPy executor under the same names."""
 
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+import threading
+from typing import TYPE_CHECKING, Any
 
-from kernellab.runtime.backends import has_triton, require_triton
+from kernellab.runtime.backends import has_triton
+from kernellab.runtime.loading import load
 
+_EXECUTOR = "kernellab.runtime.executor.launching"
+_IS_INSTALLED = has_triton()
 
-class _AbsentKernel:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.fn = function
-
-    def __getitem__(self, grid: Any) -> None:
-        require_triton("Launching a kernel")
-
-
-class _AbsentLanguage:
-    """Outside a kernel's body, `tl` only names types and marks constants."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return lambda value: value
-
-
-def _jit(function: Callable[..., Any] | None = None, **_: Any) -> Any:
-    return _AbsentKernel if function is None else _AbsentKernel(function)
-
-
-if has_triton():
+if TYPE_CHECKING or _IS_INSTALLED:
     import triton
     import triton.language as tl
 else:
-    tl = _AbsentLanguage()
-    triton = SimpleNamespace(
-        jit=_jit,
-        cdiv=lambda count, size: -(-count // size),
-        next_power_of_2=lambda count: 1 << (count - 1).bit_length() if count else 0,
-    )
+    from kernellab.runtime.executor.language import tl, triton
 
-__all__ = ["tl", "triton"]
+triton_lock = threading.RLock()
+"""Held while interpreting and while compiling: the interpreter patches Triton for the whole process."""
+
+
+def interpreter() -> Any:
+    """What runs the package's kernels on CPU memory, with `interpret` and `typed`."""
+    return load("kernellab.runtime.gpu.interpreter" if _IS_INSTALLED else _EXECUTOR)
+
+
+def watching() -> Any:
+    """What runs any kernel under a tracer, with `catching`, `watched` and `select_program`."""
+    return load("kernellab.runtime.gpu.watching" if _IS_INSTALLED else _EXECUTOR)
+
+
+__all__ = ["interpreter", "tl", "triton", "triton_lock", "watching"]

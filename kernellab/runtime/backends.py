@@ -21,15 +21,16 @@ def has_triton() -> bool:
 def require_triton(purpose: str) -> None:
     if not has_triton():
         raise ModuleNotFoundError(
-            f"{purpose} needs Triton, which is not installed. On Linux, run `pip install triton`; "
-            "it has no release for macOS or Windows, where the CPU kernels work without it.",
+            f"{purpose} needs Triton, which is not installed. On Linux, run `pip install triton`, and on "
+            "Windows `pip install triton-windows`. macOS has none. The CPU kernels work without it.",
             name="triton",
         )
 
 
 @functools.cache
 def load_with_triton(module: str, purpose: str) -> Any:
-    require_triton(purpose)
+    if not interpreting.get():
+        require_triton(purpose)
     return load(module)
 
 
@@ -38,12 +39,11 @@ def backend(name: str) -> Iterator[None]:
     """Choose the kernels for CPU tensors, in this thread, for the length of a `with` block.
 
     `"triton"` sends them through the GPU's plans and kernels, in Triton's interpreter: slow, and meant for
-    small inputs. `"auto"` is the default, compiled CPU kernels. CUDA tensors always use Triton on the GPU.
+    small inputs. Where Triton is not installed, the NumPy executor interprets them. `"auto"` is the default,
+    compiled CPU kernels. CUDA tensors always use Triton on the GPU.
     """
     if name not in ("auto", "triton"):
         raise ValueError(f"backend(): name must be 'auto' or 'triton', but got {name!r}")
-    if name == "triton":
-        require_triton("backend('triton')")
     token = interpreting.set(name == "triton")
     try:
         yield

@@ -8,7 +8,7 @@ and meta tensors only report their grid. It differs from the original:
 - With 64-bit indices the element's number has 64 bits too. In the original it was still a 32-bit product.
 - It returns a new tensor, and takes real dtypes, without gradients.
 
-This module imports without Triton, so that its source can be shown anywhere.
+Where Triton is not installed, the NumPy executor takes the place of its interpreter.
 """
 
 import functools
@@ -18,7 +18,6 @@ from typing import Any
 import torch
 
 from kernellab.runtime.arguments import as_integer, check_strided
-from kernellab.runtime.backends import require_triton
 from kernellab.studies.tracing import report
 
 BLOCK = 512
@@ -113,7 +112,6 @@ def _launch(
 
 @functools.cache
 def _kernels() -> Any:
-    require_triton("The study of pull request 21067")
     from kernellab.studies import pr21067_kernels
 
     return pr21067_kernels

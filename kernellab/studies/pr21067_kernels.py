@@ -3,9 +3,8 @@
 import functools
 
 import torch
-import triton
-import triton.language as tl
 
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.compat.torch_state import current_device
 from kernellab.runtime.gpu.launch import Launch, bind
 from kernellab.runtime.gpu.variant import Kind, Variant

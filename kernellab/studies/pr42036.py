@@ -7,7 +7,7 @@ values. CPU tensors run in the interpreter. It differs from the original:
 - That kernel has 64-bit indices and needs no chunks. `after` makes them because CUB did need them.
 - It adds in float32, and takes float32, float16 and bfloat16, without gradients.
 
-This module imports without Triton, so that its source can be shown anywhere.
+Where Triton is not installed, the NumPy executor takes the place of its interpreter.
 """
 
 import functools
@@ -17,7 +17,6 @@ from typing import Any
 import torch
 
 from kernellab.runtime.arguments import as_integer, check_strided, wrap_dim
-from kernellab.runtime.backends import require_triton
 from kernellab.studies.tracing import report
 
 TILE = 4096
@@ -98,7 +97,6 @@ def _launch(
 
 @functools.cache
 def _kernels() -> Any:
-    require_triton("The study of pull request 42036")
     from kernellab.studies import pr42036_kernels
 
     return pr42036_kernels

@@ -7,7 +7,7 @@ A reconstruction in Triton, which runs in the interpreter for CPU tensors. It di
 - The original's grid has a fixed width, and its threads loop. Here it is as wide as the largest input needs.
 - It returns a contiguous result, and takes inputs of one dtype, without gradients, below 2^31 elements.
 
-This module imports without Triton, so that its source can be shown anywhere.
+Where Triton is not installed, the NumPy executor takes the place of its interpreter.
 """
 
 import math
@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernellab.runtime.backends import require_triton
 from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.studies.cat_call import Job, Run, Tensors, concatenate
 from kernellab.studies.tracing import report
@@ -113,7 +112,6 @@ def _table_keeper(records: Any, device: torch.device) -> Callable[[Any], torch.T
 
 
 def _kernels(job: Job) -> Any:
-    require_triton("The study of pull request 46859")
     reaches = [sum((n - 1) * s for n, s in zip(p.shape, p.strides, strict=True)) for p in job.pieces]
     if max(math.prod(job.result.shape), *reaches) + BLOCK >= 2**31:
         raise NotImplementedError(

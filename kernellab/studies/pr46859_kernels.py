@@ -3,9 +3,7 @@
 
 import functools
 
-import triton
-import triton.language as tl
-
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.launch import Launch, bind
 from kernellab.runtime.gpu.variant import Kind, Variant
 from kernellab.studies.cat_call import Job, Piece

@@ -86,10 +86,12 @@ def test_importing_loads_nothing_heavy_and_triton_is_optional():
         heavy = ("numba", "pandas", "matplotlib", "ipywidgets", "tqdm", "torch._dynamo", "triton.")
         print([name for name in set(sys.modules) - before if name.startswith(heavy)])
         print(kl.cat([torch.ones(1)] * 2).tolist())
+        with kl.backend("triton"):
+            print(kl.cat([torch.ones(1)] * 2).tolist())
+        from kernellab.runtime.gpu.variant import compile_for
         try:
-            with kl.backend("triton"):
-                pass
+            compile_for(None, 90)
         except ModuleNotFoundError as error:
-            print("pip install triton" in str(error))
+            print("pip install triton`" in str(error) and "triton-windows" in str(error))
     """
-    assert run(code).splitlines() == ["[]", "[1.0, 1.0]", "True"]
+    assert run(code).splitlines() == ["[]", "[1.0, 1.0]", "[1.0, 1.0]", "True"]

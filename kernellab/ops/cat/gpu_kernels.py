@@ -1,8 +1,5 @@
 """The Triton kernels of `cat`. `gpu_records` describes their arguments, and `plan_gpu` plans their work."""
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.cat import plan_gpu
 from kernellab.ops.cat.conversion import Action
 from kernellab.ops.cat.gpu_records import (
@@ -19,6 +16,7 @@ from kernellab.ops.cat.gpu_records import (
     find_record,
     locate,
 )
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.boxes import GRID, GRID_FIELDS
 from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
 

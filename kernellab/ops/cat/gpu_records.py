@@ -6,10 +6,8 @@ addresses, then all records, then the owner of each slot. Which of the two is a 
 number of inputs never compiles anything. `slots` is the number of slots in a band, and `Launch.shift`.
 """
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.cat import plan_gpu
+from kernellab.runtime.any_triton import tl, triton
 
 FIRST = tl.constexpr(plan_gpu.FIRST)
 SHARE = tl.constexpr(plan_gpu.SHARE)

@@ -4,10 +4,10 @@ import functools
 import itertools
 
 import torch
-import triton.language as tl
 
 from kernellab.ops.triangular import gpu_kernels
 from kernellab.ops.triangular.plan_gpu import Launch
+from kernellab.runtime.any_triton import tl
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.variant import Kind, Variant
 from kernellab.runtime.prepared import Run

@@ -4,10 +4,8 @@
 type of all index arithmetic.
 """
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.triangular import plan_gpu
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
 
 SIZE = tl.constexpr(plan_gpu.SIZE)

@@ -3,11 +3,9 @@
 They move bits, as unsigned integers of the type `ITEM`, so NaN and infinity need no care.
 """
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.triangular import plan_gpu
 from kernellab.ops.triangular.gpu_indexing import FIELDS, SIZE, SLOPE, locate, program, split, steps_of
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
 
 _SECTOR = tl.constexpr(plan_gpu.SECTOR)

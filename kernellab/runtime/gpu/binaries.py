@@ -11,10 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import triton
-
+from kernellab.runtime.any_triton import triton, triton_lock
 from kernellab.runtime.compat.triton_cache import cache_manager, checked_cache
-from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.gpu.variant import Variant, compile_for, source_key
 
 _FILE = "kernellab-1.bin"

@@ -1,9 +1,7 @@
 """How a Triton program finds its boxes, and moves one. `runtime.boxes` plans them."""
 
-import triton
-import triton.language as tl
-
 from kernellab.runtime import boxes
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
 
 VOLUME = tl.constexpr(boxes.VOLUME)

@@ -1,7 +1,6 @@
 """Dividing in a kernel, with the numbers from `runtime.division.reciprocal`."""
 
-import triton
-import triton.language as tl
+from kernellab.runtime.any_triton import tl, triton
 
 
 @triton.jit

@@ -4,7 +4,6 @@ This module, `interpreter_numerics` and `watching` alone touch the interpreter's
 """
 
 import functools
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,11 +15,9 @@ from triton.language import core  # noqa: F401  (Triton patches the modules that
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
+from kernellab.runtime.any_triton import triton_lock
 from kernellab.runtime.gpu.interpreter_numerics import patch_numerics
 from kernellab.runtime.tuples import map_leaves
-
-triton_lock = threading.RLock()
-"""Held while interpreting and while compiling: the interpreter patches Triton for the whole process."""
 
 diversion: ContextVar[Callable[..., None] | None] = ContextVar("kernellab.diversion", default=None)
 """If set, it gets each launch instead: the kernel, grid, arguments and variant."""

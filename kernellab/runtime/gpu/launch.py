@@ -16,13 +16,12 @@ from ctypes import byref, c_size_t, c_uint, c_void_p
 from typing import Any, NamedTuple
 
 import torch
-import triton
 
+from kernellab.runtime.any_triton import interpreter, triton, triton_lock
 from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.runtime.compat.triton_cache import checked_cache
 from kernellab.runtime.gpu import driver
 from kernellab.runtime.gpu.binaries import binary_for
-from kernellab.runtime.gpu.interpreter import interpret, triton_lock, typed
 from kernellab.runtime.gpu.variant import Variant, compile_for
 from kernellab.runtime.tuples import leaves, map_leaves
 
@@ -97,11 +96,12 @@ def _nest(variant: Variant, flat: Iterable[float], count: int | None = None) -> 
 
 
 def _interpret(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], *leading: int) -> None:
-    values = _nest(variant, (*leading, *fixed))
+    engine, values = interpreter(), _nest(variant, (*leading, *fixed))
     arguments = {
-        name: typed(value, kind) for (name, kind), value in zip(variant.kinds.items(), values, strict=True)
+        name: engine.typed(value, kind)
+        for (name, kind), value in zip(variant.kinds.items(), values, strict=True)
     }
-    interpret(variant.kernel, grid, {**arguments, **variant.constants}, variant)
+    engine.interpret(variant.kernel, grid, {**arguments, **variant.constants}, variant)
 
 
 def _capability(device: int) -> int:

@@ -10,13 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import triton
-import triton.language as tl
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
+from kernellab.runtime.any_triton import tl, triton, triton_lock
+from kernellab.runtime.backends import require_triton
 from kernellab.runtime.compat.triton_cache import checked_cache
-from kernellab.runtime.gpu.interpreter import triton_lock
 from kernellab.runtime.loading import undisturbed
 
 Kind = str | tuple[Any, ...]
@@ -90,6 +87,10 @@ def source_key(kernel: Any) -> str:
 
 def compile_for(variant: Variant, capability: int) -> Any:
     """Compile for a compute capability, such as 90 for an H100. It needs no GPU."""
+    require_triton("Compiling a kernel for a GPU")
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
     source_key(variant.kernel)
     signature = {**variant.kinds, **dict.fromkeys(variant.constants, "constexpr")}
     with triton_lock, checked_cache():

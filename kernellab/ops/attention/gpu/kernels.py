@@ -1,8 +1,6 @@
 """The Triton kernels of attention. `tiles` describes their arguments, and `plan` launches them."""
 
 import torch
-import triton
-import triton.language as tl
 
 from kernellab.ops.attention import walk
 from kernellab.ops.attention.gpu.tiles import (
@@ -35,6 +33,7 @@ from kernellab.ops.attention.gpu.tiles import (
     store_rows,
     zero_outside,
 )
+from kernellab.runtime.any_triton import tl, triton
 
 OUTPUT_GRADIENT, QUERY_GRADIENT, KEY_GRADIENT, VALUE_GRADIENT, ROW_TERMS = map(
     tl.constexpr, range(walk.OUTPUT_GRADIENT, walk.ROW_TERMS + 1)

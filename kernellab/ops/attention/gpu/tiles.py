@@ -13,11 +13,9 @@ Every kernel takes these tuples, and `BUILD`, the constants that it is compiled 
 
 import math
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.attention import walk
 from kernellab.ops.attention.gpu import plan as plan_gpu
+from kernellab.runtime.any_triton import tl, triton
 
 QUERY, KEY, VALUE, MASK, OUTPUT, STATISTICS = map(tl.constexpr, range(walk.OUTPUT_GRADIENT))
 DIM, VALUE_DIM, HEADS, GROUP, SEQUENCES = map(tl.constexpr, range(3, 8))

@@ -5,10 +5,8 @@ Where columns are many, that already leaves each thread with a run. Otherwise th
 shared memory. A `place` is (first row, direction, start and stop of the stretch, first column, columns).
 """
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.scan.gpu.states import fence
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
 
 

@@ -1,12 +1,10 @@
 """The Triton kernel that scans tiles, by any rule. `plan_gpu` explains stretches, chunks and tiles."""
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.scan.gpu import plan as plan_gpu
 from kernellab.ops.scan.gpu.access import load, store
 from kernellab.ops.scan.gpu.states import identity, last, scan, scan_groups
 from kernellab.ops.scan.gpu.tree import exchange
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
 
 _TICKET_WORDS = tl.constexpr(plan_gpu.TICKET_WORDS)

@@ -5,7 +5,6 @@ import itertools
 from typing import Any
 
 import torch
-import triton.language as tl
 
 from kernellab.ops.scan.gpu.kernels import scan_chunks
 from kernellab.ops.scan.gpu.plan import Kernel, Launch
@@ -13,6 +12,7 @@ from kernellab.ops.scan.gpu.plan_paths import field_dtypes, words_in
 from kernellab.ops.scan.gpu.plan_sides import Side
 from kernellab.ops.scan.gpu.rules import functions_of
 from kernellab.ops.scan.gpu.walk import walk_lines
+from kernellab.runtime.any_triton import tl
 from kernellab.runtime.boxes import argument_lengths
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.scratch import zeroed_words

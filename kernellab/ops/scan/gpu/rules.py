@@ -5,12 +5,10 @@ import linecache
 import types
 from typing import Any
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.scan import formulas
 from kernellab.ops.scan.gpu.states import choose, fields
 from kernellab.ops.scan.rules import Rule
+from kernellab.runtime.any_triton import tl, triton
 
 combine: Any = None
 finish: Any = None

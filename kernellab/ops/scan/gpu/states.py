@@ -1,7 +1,6 @@
 """Tiles of states in Triton. A state is a tuple of tensors, and `RULE` says how two combine."""
 
-import triton
-import triton.language as tl
+from kernellab.runtime.any_triton import tl, triton
 
 
 @triton.jit

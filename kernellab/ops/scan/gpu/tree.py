@@ -10,10 +10,8 @@ the lowest that has not finished waits for nobody.
 A word holds 32 bits of a state and the mark that they are there, so one relaxed store publishes both.
 """
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.scan.gpu.states import as_bits, choose, from_bits, identity, last, scan
+from kernellab.runtime.any_triton import tl, triton
 
 _PUBLISHED = tl.constexpr(1 << 32)
 

@@ -1,10 +1,8 @@
 """The Triton kernel for lines that are many and short: each thread walks along lines of its own."""
 
-import triton
-import triton.language as tl
-
 from kernellab.ops.scan.gpu import plan_walk as plan_gpu_walk
 from kernellab.ops.scan.gpu.access import converted, widened
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.boxes import VOLUME, find_corner, find_order, place, shuffle, skewed
 
 _RUN = tl.constexpr(plan_gpu_walk.RUN)
