@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-# Bounds the memory that a comparison in float64 takes.
-_CHUNK = 2**22
+from kernellab.workloads.memory import COMPARED_AT_ONCE
 
 
 def difference(actual: Any, expected: Any, rtol: float, atol: float) -> str | None:
@@ -57,7 +56,7 @@ def _count_wrong(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol
 
 
 def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    if tensor.numel() <= _CHUNK:
+    if tensor.numel() <= COMPARED_AT_ONCE:
         yield tensor
         return
     for half in tensor.chunk(2, dim=tensor.shape.index(max(tensor.shape))):

@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import torch
+from msgspec import Meta
 
 import kernellab
 from kernellab.bench.devices import free_bytes, resolve_device, system_fact
 from kernellab.bench.timing import rounded, time_calls
-from kernellab.workloads import fields
-from kernellab.workloads.workload import DEVICE_TYPES
+from kernellab.workloads.fields import Positive
+from kernellab.workloads.records import Record
+from kernellab.workloads.workload import DeviceType
 
 # Each of the two buffers is several times the largest cache.
 _COPY_BYTES = {"cuda": 2**30, "cpu": 2**28}
@@ -21,27 +24,16 @@ _COPY_SECONDS = {"cuda": 0.1, "cpu": 0.3}
 
 
 @dataclass(frozen=True)
-class Machine:
-    device: str
-    """"cuda" or "cpu"."""
+class Machine(Record):
+    device: DeviceType
     name: str
     """The model of that device."""
     processor: str
     """The host's CPU, on which a small GPU call spends most of its time."""
     system: str
-    threads: int
-    bandwidth_gbs: float
+    threads: Positive
+    bandwidth_gbs: Annotated[float, Meta(gt=0, le=1e300, description="a rate above 0")]
     versions: Mapping[str, str]
-
-    def __post_init__(self) -> None:
-        fields.choice("device", self.device, DEVICE_TYPES)
-        for name in ("name", "processor", "system"):
-            fields.text(name, getattr(self, name))
-        fields.integer("threads", self.threads, 1)
-        if fields.number("bandwidth_gbs", self.bandwidth_gbs) <= 0:
-            fields.refuse("bandwidth_gbs", "a rate above 0", self.bandwidth_gbs)
-        for version in fields.mapping("versions", self.versions).values():
-            fields.text("versions", version)
 
 
 def copy_bandwidth(device: str | torch.device | None = None) -> float:

@@ -23,7 +23,7 @@ from kernellab.runtime.cache import forget_plans
 from kernellab.workloads import Workload, estimate_bytes
 from kernellab.workloads.building import Buffers
 from kernellab.workloads.drawing import redraw
-from kernellab.workloads.memory import score_bytes
+from kernellab.workloads.memory import input_bytes
 
 _CHECKED_SHAPES = 32
 _FEWEST_CHECKED_SHAPES = 3
@@ -46,9 +46,10 @@ def measure(workload: Workload, setup: Setup) -> Row:
     if workload.op not in OPERATIONS:
         return Row(workload, "skipped", f"kernellab has no operation {workload.op!r}")
     try:
-        # A GPU raises when it runs out, but the host would swap or kill the process.
-        scores = score_bytes(workload) if setup.device.type == "cpu" else 0
-        _require_memory(estimate_bytes(workload) + scores, setup.device)
+        # The host would swap or kill the process, but a GPU raises when it runs out, so there we try.
+        _require_memory(
+            (estimate_bytes if setup.device.type == "cpu" else input_bytes)(workload), setup.device
+        )
         with torch.set_grad_enabled(workload.backward or torch.is_grad_enabled()):
             return (_on_new_shapes if workload.new_shapes else _on_one_shape)(_Race(workload, setup))
     except UnsuitedError as error:

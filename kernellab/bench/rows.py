@@ -2,51 +2,45 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.timing import Timing
-from kernellab.workloads import Workload, fields
+from kernellab.workloads import Workload
+from kernellab.workloads.fields import Amount, Natural
+from kernellab.workloads.records import Record
 
 # A small call on a shape never seen before should take at most this many times torch's time, plus so many µs.
 BAR_FACTOR, BAR_US = 2, 10
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(Record):
     """One contender on one workload."""
 
-    status: str = "ok"
+    status: Literal["ok", "wrong", "failed", "skipped"] = "ok"
     """"ok"; "wrong", which is timed all the same; "failed", if it raised; or "skipped"."""
     reason: str = ""
     timing: Timing | None = None
 
     def __post_init__(self) -> None:
-        fields.choice("status", self.status, ("ok", "wrong", "failed", "skipped"))
-        fields.text("reason", self.reason)
+        super().__post_init__()
         if (self.timing is not None) != (self.status in ("ok", "wrong")):
             raise ValueError("timing: a contender has one exactly when its status is ok or wrong")
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(Record):
     workload: Workload
-    status: str = "ok"
+    status: Literal["ok", "failed", "skipped"] = "ok"
     """"ok" if the contenders ran; "skipped"; or "failed", if the workload is no valid call."""
     reason: str = ""
-    least_bytes: int = 0
-    floor_us: float = 0.0
+    least_bytes: Natural = 0
+    floor_us: Amount = 0.0
     path: str = ""
     """The path that kernellab chose."""
-    launches: int = 0
+    launches: Natural = 0
     contenders: Mapping[str, Measurement] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        fields.choice("status", self.status, ("ok", "failed", "skipped"))
-        fields.text("reason", self.reason)
-        fields.integer("least_bytes", self.least_bytes)
-        fields.number("floor_us", self.floor_us, 0)
-        fields.text("path", self.path)
-        fields.integer("launches", self.launches)
 
     @property
     def passed(self) -> bool:

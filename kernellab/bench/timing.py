@@ -14,6 +14,8 @@ import torch
 from kernellab.bench.device_time import DeviceTimer
 from kernellab.bench.devices import resolve_device
 from kernellab.workloads import fields
+from kernellab.workloads.fields import Amount, Duration, Positive
+from kernellab.workloads.records import Record
 
 DEFAULT_SECONDS = 0.4
 
@@ -25,26 +27,17 @@ _DEVICE_PART = 0.15
 
 
 @dataclass(frozen=True)
-class Timing:
+class Timing(Record):
     """Microseconds per call: the median of the rounds, and their quartiles as the spread."""
 
-    us: float
-    low_us: float
-    high_us: float
-    rounds: int
-    device_us: float | None = None
+    us: Duration
+    low_us: Duration
+    high_us: Duration
+    rounds: Positive
+    device_us: Amount | None = None
     """The GPU's share from a cold cache. None on the CPU, and where the host's share cannot be kept out."""
-    repeated_us: float | None = None
+    repeated_us: Amount | None = None
     """In a row of ever new shapes: the time of such calls once their shapes have come before."""
-
-    def __post_init__(self) -> None:
-        for name in ("us", "low_us", "high_us"):
-            if fields.number(name, getattr(self, name)) <= 0:
-                fields.refuse(name, "a time above 0", getattr(self, name))
-        fields.integer("rounds", self.rounds, 1)
-        for name in ("device_us", "repeated_us"):
-            if getattr(self, name) is not None:
-                fields.number(name, getattr(self, name), 0)
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> Self:
@@ -109,8 +102,7 @@ def take_turns(
 
 
 def check_budget(seconds: float) -> None:
-    if fields.number("seconds", seconds) <= 0:
-        fields.refuse("seconds", "a time above 0", seconds)
+    fields.checked("seconds", seconds, Duration)
 
 
 def rounded(figure: float) -> float:

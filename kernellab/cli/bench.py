@@ -5,8 +5,12 @@ import logging
 import sys
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kernellab.cli.statuses import FAILED, INTERRUPTED
+from kernellab.cli.statuses import FAILED
+
+if TYPE_CHECKING:
+    from kernellab.bench import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     from kernellab.bench.devices import resolve_device
     from kernellab.bench.export import is_csv
     from kernellab.bench.replay import rank
+    from kernellab.bench.stopping import Stopping
     from kernellab.bench.timing import DEFAULT_SECONDS
     from kernellab.workloads.documents import check_writable
     from kernellab.workloads.random_calls import random_workloads
@@ -78,31 +83,46 @@ def run(arguments: argparse.Namespace) -> int:
             raise ValueError("--out would overwrite the workload file")
     if chosen and is_sheet(arguments.workloads or ""):
         _name_the_notes([label for workload in chosen for label in workload.labels if label != "calls"])
-    results = bench.run(
-        chosen,
-        device,
-        groups=arguments.group,
-        match=arguments.match,
-        contenders=(OURS, TORCH, *arguments.peer),
-        seconds=DEFAULT_SECONDS if arguments.seconds is None else arguments.seconds,
-        progress=not arguments.no_progress,
-    )
-    try:
-        for out in arguments.out:
-            results.save(out)
-    finally:
-        print(results)  # A full disk must not cost the table too.
+    with Stopping() as stopping:
+        results = bench.run(
+            chosen,
+            device,
+            groups=arguments.group,
+            match=arguments.match,
+            contenders=(OURS, TORCH, *arguments.peer),
+            seconds=DEFAULT_SECONDS if arguments.seconds is None else arguments.seconds,
+            progress=not arguments.no_progress,
+        )
+        with stopping.held():
+            errors = _save(results, arguments.out)
+    print(results)
+    if errors:
+        raise OSError("; ".join(errors))
     if not results.interrupted and any("calls" in row.workload.labels for row in results.rows):
         print(f"\n{rank(results, device)}")
     if arguments.random is not None:
         print(f"\n{describe_cliffs(results.rows)}")
     if not results.passed:
         return FAILED
-    if results.interrupted:
-        return INTERRUPTED
-    if not any(row.contenders for row in results.rows):
+    if results.interrupted or stopping.signal:
+        return stopping.status
+    if results.is_empty:
         raise ValueError("every row was skipped, so nothing was measured")
     return 0
+
+
+def _save(results: "Results", paths: list[str]) -> list[str]:
+    """Gives the errors, as one full disk must not cost the other files and the table too."""
+    errors = []
+    for path in paths:
+        if results.is_empty and Path(path).exists():
+            print(f"kernellab bench: nothing was measured, so {path} is left as it was", file=sys.stderr)
+            continue
+        try:
+            results.save(path)
+        except OSError as error:
+            errors.append(f"{path} was not saved: {error}")
+    return errors
 
 
 def _name_the_notes(columns: list[str]) -> None:

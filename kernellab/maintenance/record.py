@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from kernellab import bench
+from kernellab.bench.stopping import Stopping
 from kernellab.lab.sweeps.catalogue import RECORDINGS
 from kernellab.lab.sweeps.sweep import Sweep
 from kernellab.workloads import Workload
@@ -34,13 +35,15 @@ def record(sweeps: Sequence[Sweep], path: Path, bandwidth_gbs: float, quick: boo
                 progress=False,
             )
             rows += part.rows
-            replace(part, rows=rows, interrupted=True).save(path)
+            if not (so_far := replace(part, rows=rows, interrupted=True)).is_empty:
+                so_far.save(path)
             if part.interrupted:
                 raise KeyboardInterrupt
             done, elapsed = first + len(part.rows), time.perf_counter() - started
             print(f"{path.name}: {sweep.name}, {done} of {len(workloads)} rows, {elapsed:.0f} s", flush=True)
     results = replace(part, rows=rows)
-    results.save(path)
+    if not results.is_empty or not path.exists():
+        results.save(path)
     return results
 
 
@@ -79,12 +82,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"--out: {error}")
     bandwidth = bench.copy_bandwidth("cuda")
     found = []
+    stopping = Stopping()
     try:
-        for name in [options.sweep] if options.sweep else RECORDINGS:
-            found += faults(record(RECORDINGS[name], options.out / f"{name}.json", bandwidth, options.quick))
+        with stopping:
+            for name in [options.sweep] if options.sweep else RECORDINGS:
+                found += faults(
+                    record(RECORDINGS[name], options.out / f"{name}.json", bandwidth, options.quick)
+                )
     except KeyboardInterrupt:
         print("Interrupted: the rows measured so far are saved.", file=sys.stderr)
-        return 130
+        return stopping.status
     print("\n".join(found) or "Every contender was right on every row.")
     return 1 if found else 0
 

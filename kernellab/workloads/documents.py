@@ -2,51 +2,66 @@
 
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from kernellab.workloads import fields
+from kernellab.workloads.records import Record
 
 FilePath = str | os.PathLike[str]
+Content = TypeVar("Content", bound=Record)
 
-_MOST_BYTES = 64 * 2**20
+# Keeps a checkpoint that was named by mistake out of memory. A file that begins as ours do has no limit.
+_MOST_FOREIGN_BYTES = 64 * 2**20
+_OUR_START = b'{"format":"kernellab-'
+
+
+@dataclass(frozen=True)
+class Format(Generic[Content]):
+    """A kind of file: one record, whose field `rows` is written a line each."""
+
+    name: str
+    version: int
+    content: type[Content]
+    rows: str = "rows"
+
+    def load(self, path: FilePath) -> Content:
+        """A ValueError names the file, row and field."""
+        with fields.inside(str(path)):
+            try:
+                # Given bytes, json detects UTF-8, UTF-16 and their byte-order marks.
+                document = json.loads(
+                    read_limited(path, _MOST_FOREIGN_BYTES), object_pairs_hook=_without_repeats
+                )
+                found = document.pop("format", None) if isinstance(document, dict) else None
+                if found != self.name:
+                    fields.refuse("format", repr(self.name), found)
+                written = fields.integer("version", document.pop("version", None), 1)
+                if written > self.version:
+                    known = f"the {self.version} that this kernellab reads"
+                    raise ValueError(f"version {written} is newer than {known}: upgrade it")
+                return self.content.read(document)
+            except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+                raise ValueError(f"damaged, or not JSON: {error}") from None
+
+    def save(self, content: Content, path: FilePath) -> None:
+        header = {"format": self.name, "version": self.version, **vars(content)}
+        lines = ",\n".join(map(_compact, header.pop(self.rows)))
+        write_atomically(
+            path, f'{_compact(header).removesuffix("}")},"{self.rows}":[\n{lines}\n]}}\n'.encode()
+        )
 
 
 def read_limited(path: FilePath, most_bytes: int) -> bytes:
     with Path(path).open("rb") as file:
         content = file.read(most_bytes + 1)
-    if len(content) > most_bytes:
-        raise ValueError(f"larger than the limit of {most_bytes // 2**20} MiB")
-    return content
-
-
-def read_document(path: FilePath, kind: str, version: int) -> dict[str, Any]:
-    """The file's fields but for `format` and `version`, which are checked here."""
-    content = read_limited(path, _MOST_BYTES)
-    try:
-        # Given bytes, json detects UTF-8, UTF-16 and their byte-order marks.
-        document = json.loads(content, object_pairs_hook=_without_repeats)
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ValueError(f"damaged, or not JSON: {error}") from None
-    found = document.pop("format", None) if isinstance(document, dict) else None
-    if found != kind:
-        fields.refuse("format", repr(kind), found)
-    written = fields.integer("version", document.pop("version", None), 1)
-    if written > version:
-        raise ValueError(
-            f"version {written} is newer than the {version} that this kernellab reads: upgrade it"
-        )
-    return document
-
-
-def write_document(
-    path: FilePath, kind: str, version: int, header: Mapping[str, Any], key: str, rows: Iterable[Any]
-) -> None:
-    opening = _compact({"format": kind, "version": version, **header}).removesuffix("}")
-    lines = ",\n".join(map(_compact, rows))
-    write_atomically(path, f'{opening},"{key}":[\n{lines}\n]}}\n'.encode())
+        if len(content) > most_bytes and not content.startswith(_OUR_START):
+            raise ValueError(f"larger than the limit of {most_bytes // 2**20} MiB")
+        return content + file.read()
 
 
 def write_atomically(path: FilePath, content: bytes) -> None:
@@ -54,6 +69,7 @@ def write_atomically(path: FilePath, content: bytes) -> None:
     target, draft = _target_and_draft(path)
     try:
         with draft.open("xb") as file:
+            _copy_permissions(target, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -82,8 +98,21 @@ def _target_and_draft(path: FilePath) -> tuple[Path, Path]:
     return target, target.with_name(f".{uuid.uuid4().hex}.tmp")
 
 
+def _copy_permissions(target: Path, draft: Path) -> None:
+    """As far as the file system and our rights allow. Windows has no `chown`."""
+    with suppress(OSError, AttributeError):
+        os.chown(draft, -1, target.stat().st_gid)
+        os.chown(draft, target.stat().st_uid, -1)
+    with suppress(OSError):
+        shutil.copymode(target, draft)
+
+
+def _stored(value: Any) -> dict[str, Any]:
+    return value.stored() if isinstance(value, Record) else {"torch_dtype": fields.dtype_name("dtype", value)}
+
+
 def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_stored)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

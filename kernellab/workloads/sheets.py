@@ -3,11 +3,13 @@
 import csv
 import difflib
 import io
-import json
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
+
+import charset_normalizer
 
 from kernellab.workloads import fields
 from kernellab.workloads.documents import FilePath, read_limited
@@ -16,6 +18,7 @@ from kernellab.workloads.workload import Workload
 
 _MOST_BYTES = 2**20
 _MOST_TITLE_ROWS = 100
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _SEPARATORS = ",;\t|"
 # Put after the last row. A cell that swallows it began with a quotation mark that was never closed.
 _END = "\uffff"
@@ -63,10 +66,13 @@ def _is_remark(cells: list[str]) -> bool:
 
 
 def _decode(content: bytes) -> str:
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # What Excel's plain "CSV" is in the West.
+    # The start is prose or headings. Cells full of digits and signs look like noise, and would mislead it.
+    text = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=16, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
+    if text is None:
+        raise ValueError("not text in UTF-8, UTF-16 or Windows-1252: save it as CSV in UTF-8")
+    return str(text)
 
 
 def _from_header_on(text: str) -> Iterator[tuple[int, list[str]]]:

@@ -2,66 +2,62 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Literal
 
 import torch
 
 from kernellab.workloads import fields
-from kernellab.workloads.values import Distribution, checked_distribution
+from kernellab.workloads.fields import Count, DType, Natural
+from kernellab.workloads.records import Record
+from kernellab.workloads.sequences import Range, check_range
+from kernellab.workloads.values import Distribution, check_distribution
 
-Size = int | tuple[int, int] | str
+Size = Natural | Range | str
 
 
 @dataclass(frozen=True)
-class TensorSpec:
+class TensorSpec(Record):
     """A tensor, or `count` tensors of one kind, without data. It is contiguous unless told otherwise."""
 
     shape: Sequence[Size]
     """Each size is a number, a pair to draw from per tensor, or the name of the workload's `Sequences`."""
-    dtype: str | torch.dtype = "float32"
+    dtype: DType = "float32"
     _: KW_ONLY
-    count: int = 1
-    permute: Sequence[int] | None = None
+    count: Count = 1
+    permute: Sequence[Natural] | None = None
     """The order of the dims in memory, outermost first."""
-    pad_last: int = 0
+    pad_last: Natural = 0
     """The tensor is a leading slice of one whose last dim is this much longer."""
-    expand: Sequence[int] = ()
+    expand: Sequence[Natural] = ()
     """The dims of stride 0."""
-    strides: Sequence[int] | None = None
+    strides: Sequence[Natural] | None = None
     """Exact strides, in place of `permute`, `pad_last` and `expand`."""
-    offset: int = 0
+    offset: Natural = 0
     storage: str | None = None
     """Tensors that give the same name here are views of one buffer."""
     conj: bool = False
     neg: bool = False
-    nested: str | None = None
-    """"jagged", "strided" or "contiguous" makes a nested tensor with one component per sequence."""
+    nested: Literal["jagged", "strided", "contiguous"] | None = None
+    """Makes a nested tensor with one component per sequence."""
     requires_grad: bool = False
     values: Distribution | None = None
 
     def __post_init__(self) -> None:
-        shape = tuple(_checked_size(size) for size in fields.items("shape", self.shape))
-        fields.settle(
-            self,
-            shape=shape,
-            dtype=fields.dtype_name("dtype", self.dtype),
-            count=fields.integer("count", self.count, 1, fields.MOST_TENSORS),
-            permute=None if self.permute is None else fields.integers("permute", self.permute),
-            pad_last=fields.integer("pad_last", self.pad_last, most=fields.LARGEST if shape else 0),
-            expand=fields.integers("expand", self.expand, most=len(shape) - 1),
-            strides=None if self.strides is None else fields.integers("strides", self.strides),
-            offset=fields.integer("offset", self.offset),
-            values=None if self.values is None else checked_distribution(self.values),
-        )
-        for name in ("conj", "neg", "requires_grad"):
-            fields.flag(name, getattr(self, name))
-        if self.storage is not None:
-            fields.text("storage", self.storage)
+        fields.settle(self, dtype=fields.dtype_name("dtype", self.dtype))
+        super().__post_init__()
+        if self.values is not None:
+            check_distribution(self.values)
         self._check_layout()
         self._check_kind()
 
     def _check_layout(self) -> None:
         rank = len(self.shape)
+        for size in self.shape:
+            check_range("shape", size)
+        if self.pad_last and not rank:
+            fields.refuse("pad_last", "a shape with a last dim", self.shape)
+        for dim in self.expand:
+            fields.integer("expand", dim, most=rank - 1)
         if self.permute is not None and sorted(self.permute) != list(range(rank)):
             fields.refuse("permute", f"each of the {rank} dims once", self.permute)
         if self.strides is not None:
@@ -77,7 +73,6 @@ class TensorSpec:
         if self.requires_grad and not (dtype.is_floating_point or dtype.is_complex):
             fields.refuse("requires_grad", "a floating-point or complex dtype", self.dtype)
         if self.nested is not None:
-            fields.choice("nested", self.nested, ("jagged", "strided", "contiguous"))
             if sum(isinstance(size, str) for size in self.shape) != 1:
                 fields.refuse("nested", "a shape in which one size names the sequences", self.shape)
             if self.conj or self.neg:
@@ -86,9 +81,3 @@ class TensorSpec:
 
 def dtype_of(spec: TensorSpec) -> torch.dtype:
     return fields.DTYPES[str(spec.dtype)]
-
-
-def _checked_size(size: Any) -> Size:
-    if isinstance(size, str):
-        return size
-    return fields.interval("shape", size) if isinstance(size, list | tuple) else fields.integer("shape", size)

@@ -21,20 +21,18 @@ _PARAMETERS = {
 _CHUNK = 2**24
 
 
-def checked_distribution(value: Any) -> Distribution:
-    parts = fields.items("values", value)
+def check_distribution(parts: Distribution) -> None:
     kind = fields.choice("values", parts[0] if parts else None, _PARAMETERS)
     names = _PARAMETERS[kind]
     if len(parts) != 1 + len(names):
-        fields.refuse("values", f"[{kind!r}, {', '.join(names)}]", value)
+        fields.refuse("values", f"[{kind!r}, {', '.join(names)}]", parts)
     given = {
         name: fields.number(f"values: {name}", part) for name, part in zip(names, parts[1:], strict=True)
     }
     fields.number("values: deviation", given.get("deviation", 0), least=0)
-    fields.number("values: high", given.get("high", 0), least=given.get("low"))
+    fields.number("values: high", given.get("high", 0), least=given.get("low", 0))
     if not 0 <= given.get("probability", 0) <= 1:
         fields.refuse("values: probability", "a number from 0 to 1", given["probability"])
-    return parts
 
 
 def default_distribution(op: str, dtype: torch.dtype, shape: tuple[int, ...]) -> Distribution:

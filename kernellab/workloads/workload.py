@@ -1,20 +1,30 @@
 """The description of one call."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
+from msgspec import Meta
 
 from kernellab.workloads import fields
+from kernellab.workloads.fields import Amount, Natural, Scalar
+from kernellab.workloads.records import Record
 from kernellab.workloads.sequences import Longest, Offsets, Sequences
 from kernellab.workloads.tensors import TensorSpec
 
 DEVICE_TYPES = ("cuda", "cpu")
+DeviceType = Annotated[str, Meta(pattern=r"\A(cuda|cpu)\Z", description="one of cuda, cpu")]
+_PlainArgument = Annotated[
+    Scalar, Meta(description="a finite number, text, a flag or a description of a tensor")
+]
+# The ranking multiplies times by these labels.
+_COUNTING_LABELS = ("calls", "layouts")
 
 
 @dataclass(frozen=True)
-class Workload:
+class Workload(Record):
     """A call of the operation `op`, with a `TensorSpec` wherever the call has a tensor."""
 
     op: str
@@ -24,36 +34,28 @@ class Workload:
     name: str = ""
     """Defaults to the operation's name."""
     group: str = ""
-    devices: Sequence[str] = DEVICE_TYPES
+    devices: Sequence[DeviceType] = DEVICE_TYPES
     sequences: Mapping[str, Sequences] = field(default_factory=dict, hash=False)
     backward: bool = False
     new_shapes: bool = False
     """Whether the benchmark draws the sizes afresh for every call, so that no shape comes twice."""
-    seed: int = 42
-    published_us: Mapping[str, float] = field(default_factory=dict, hash=False)
+    seed: Natural = 42
+    published_us: Mapping[str, Amount] = field(default_factory=dict, hash=False)
     labels: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Free notes, such as a sweep's parameters. They become columns of the results' DataFrame."""
 
     def __post_init__(self) -> None:
-        kwargs = fields.mapping("kwargs", self.kwargs)
-        published = fields.mapping("published_us", self.published_us)
-        labels = fields.mapping("labels", self.labels)
-        devices = fields.items("devices", self.devices)
+        super().__post_init__()
         fields.settle(
             self,
-            op=fields.text("op", self.op),
-            args=tuple(_checked(f"args[{i}]", arg) for i, arg in enumerate(fields.items("args", self.args))),
-            kwargs={key: _checked(f"kwargs[{key!r}]", value) for key, value in kwargs.items()},
-            name=fields.text("name", self.name) or self.op,
-            group=fields.text("group", self.group),
-            devices=tuple(fields.choice("devices", device, DEVICE_TYPES) for device in devices),
-            sequences=fields.mapping("sequences", self.sequences),
-            backward=fields.flag("backward", self.backward),
-            new_shapes=fields.flag("new_shapes", self.new_shapes),
-            seed=fields.integer("seed", self.seed),
-            published_us={key: fields.number("published_us", us, 0) for key, us in published.items()},
-            labels={key: fields.scalar(f"labels[{key!r}]", value) for key, value in labels.items()},
+            args=tuple(_checked(f"args[{i}]", arg) for i, arg in enumerate(self.args)),
+            kwargs={key: _checked(f"kwargs[{key!r}]", value) for key, value in self.kwargs.items()},
+            name=self.name or self.op,
         )
+        for key, value in self.labels.items():
+            fields.checked(f"labels[{key!r}]", value, Scalar)
+            if key in _COUNTING_LABELS and isinstance(value, int) and value > fields.LARGEST:
+                fields.refuse(f"labels[{key!r}]", "a count below 2**63", value)
         self._check_sequences()
         self._check_tensors()
 
@@ -62,10 +64,12 @@ class Workload:
         """Written like the call: `Workload.of("cat", [TensorSpec((8, 8), count=2)], dim=1)`."""
         return cls(op, args, kwargs, name=name, group=group)
 
+    def stored(self) -> dict[str, Any]:
+        """Its name comes first. What a subclass adds, such as a function, is not stored."""
+        own = {field.name for field in dataclasses.fields(Workload)}
+        return {"name": self.name} | {name: value for name, value in super().stored().items() if name in own}
+
     def _check_sequences(self) -> None:
-        for name, sequences in self.sequences.items():
-            if not isinstance(sequences, Sequences):
-                fields.refuse(f"sequences[{name!r}]", "Sequences", sequences)
         for argument in _flattened((*self.args, *self.kwargs.values())):
             for name in _sequences_named_by(argument):
                 if name not in self.sequences:
@@ -104,11 +108,12 @@ def _sequences_named_by(argument: Any) -> list[str]:
 
 
 def _checked(place: str, argument: Any) -> Any:
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, tuple):
         return tuple(_checked_single(f"{place}[{i}]", item) for i, item in enumerate(argument))
+    argument = _checked_single(place, argument)
     if isinstance(argument, TensorSpec) and argument.count != 1:
         raise ValueError(f"{place}: count: several tensors must stand inside a list")
-    return _checked_single(place, argument)
+    return argument
 
 
 def _checked_single(place: str, argument: Any) -> Any:
@@ -116,4 +121,10 @@ def _checked_single(place: str, argument: Any) -> Any:
         return argument
     if isinstance(argument, torch.dtype):
         return fields.DTYPES[fields.dtype_name(place, argument)]
-    return fields.scalar(place, argument)
+    if not isinstance(argument, dict):
+        return fields.checked(place, argument, _PlainArgument)
+    with fields.inside(place):
+        if argument.keys() == {"torch_dtype"}:
+            return fields.DTYPES[fields.dtype_name("torch_dtype", argument["torch_dtype"])]
+        kind = Offsets if "offsets_of" in argument else Longest if "longest_of" in argument else TensorSpec
+        return kind.read(argument)

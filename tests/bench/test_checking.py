@@ -42,7 +42,7 @@ def test_indices_get_no_tolerance():
 
 
 def test_a_large_result_is_compared_to_its_last_element(monkeypatch):
-    monkeypatch.setattr("kernellab.bench.comparison._CHUNK", 4)
+    monkeypatch.setattr("kernellab.bench.comparison.COMPARED_AT_ONCE", 4)
     expected = torch.ones(5, 7).T
     actual = expected.contiguous()
     actual[-1, -1] = 2

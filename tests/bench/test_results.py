@@ -1,3 +1,4 @@
+import csv
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 
 from kernellab.bench import Results
 from tests.bench.operations import JOIN, install, off_by_one, quick_run
+from tests.bench.results import results, row
 
 # Frozen: every later release must read this file. Its figures are invented, to make the arithmetic plain.
 VERSION_1 = Path(__file__).with_name("version1.json")
@@ -40,6 +42,16 @@ def test_the_frame():
     assert frame.loc["huge", ""]["status"] == "skipped"
 
 
+def test_a_label_that_is_named_like_a_column_of_ours_is_kept(tmp_path):
+    labels = {"status": "todo", "us": 3, "path": "a/b", "label_path": "c", "hash": 10**400}
+    results(row("one", 10, **labels), row("two", 10)).save(tmp_path / "r.csv")
+    with (tmp_path / "r.csv").open(encoding="utf-8-sig") as file:
+        line = next(csv.DictReader(file))
+    assert [line[column] for column in ("status", "us", "path")] == ["ok", "10.0", "runs"]
+    columns = ("label_status", "label_us", "label_label_path", "label_path", "hash")
+    assert [line[column] for column in columns] == ["todo", "3.0", "a/b", "c", str(10**400)]
+
+
 def test_a_run_without_rows_still_shows():
     results = replace(Results.load(VERSION_1), rows=())
     assert "Example GPU" in str(results)
@@ -54,10 +66,10 @@ def test_ours_gets_no_credit_when_wrong(monkeypatch):
 
 
 def test_saving_and_loading_keeps_everything(tmp_path):
-    for results in (Results.load(VERSION_1), quick_run(extra={"wrong": off_by_one})):
-        results.save(tmp_path / "r.json")
-        assert Results.load(tmp_path / "r.json") == results
-        assert len((tmp_path / "r.json").read_text().splitlines()) == len(results.rows) + 2
+    for run in (Results.load(VERSION_1), quick_run(extra={"wrong": off_by_one})):
+        run.save(tmp_path / "r.json")
+        assert Results.load(tmp_path / "r.json") == run
+        assert len((tmp_path / "r.json").read_text().splitlines()) == len(run.rows) + 2
 
 
 def test_names_stay_text(capsys):
@@ -72,8 +84,8 @@ def test_names_stay_text(capsys):
         ('"version":1', '"version":2', "version 2 is newer"),
         ("\n]}", "", "damaged"),
         ('"threads":4,', "", "machine: the field 'threads' is missing"),
-        ('"us":5.0', '"us":"5"', "row 2: contenders['kernellab']: us: expected a finite number"),
-        ('"us":5.0', '"us":0', "row 2: contenders['kernellab']: us: expected a time above 0"),
+        ('"us":5.0', '"us":"5"', "row 2: contenders['kernellab']: timing: us: expected a time above 0"),
+        ('"us":5.0', '"us":0', "row 2: contenders['kernellab']: timing: us: expected a time above 0"),
         ('"status":"failed",', "", "row 2: contenders['before']: timing: a contender has one exactly"),
         ('"floor_us":100.0', '"floor_us":NaN', "row 1: floor_us: expected a finite number"),
     ],

@@ -60,8 +60,8 @@ def test_the_memory_for_attentions_scores_is_counted(monkeypatch):
     dense = Workload.of("scaled_dot_product_attention", *[TensorSpec((2, 2000, 1))] * 3)
     packed = [*[TensorSpec(("t", 2, 1))] * 3, *[Offsets("t")] * 2, 2000, 2000]
     ragged = Workload("varlen_attention", packed, sequences={"t": Sequences([1000, 2000])})
-    for row in quick_run([dense, ragged]).rows:
-        assert row.status == "skipped" and "needs about 192 MB" in row.reason
+    for row, megabytes in zip(quick_run([dense, ragged]).rows, (192, 385), strict=True):
+        assert row.status == "skipped" and f"needs about {megabytes} MB" in row.reason
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,4 +1,7 @@
+import os
+import signal
 from dataclasses import replace
+from pathlib import Path
 from time import sleep
 
 import pytest
@@ -39,12 +42,45 @@ def test_a_wrong_result_exits_with_1(command, monkeypatch, capsys):
     assert Results.load("r.json").rows[0].contenders["kernellab"].status == "wrong"
 
 
-def test_ctrl_c_prints_and_saves_what_was_measured(command, monkeypatch, capsys):
-    install(monkeypatch, function=interrupted_on_the_second_row)
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_prints_and_saves_what_was_measured(command, monkeypatch, capsys, name, status):
+    number = getattr(signal, name)
+    handler, fsync = signal.getsignal(number), os.fsync
+
+    def signalled_on_the_second_row(tensors, dim):
+        if len(tensors) == 1:
+            signal.raise_signal(number)
+        return torch.cat(tensors, dim)
+
+    install(monkeypatch, function=signalled_on_the_second_row)
     save(THREE_ROWS, "w.json")
-    assert command() == 130
+    monkeypatch.setattr(os, "fsync", lambda file: (signal.raise_signal(number), fsync(file)))
+    assert command() == status
     assert "small" in capsys.readouterr().out
-    assert len(Results.load("r.json").rows) == 1
+    assert len(Results.load("r.json").rows) == 1 and signal.getsignal(number) is handler
+
+
+@pytest.mark.parametrize(
+    ("workload", "status"),
+    [(replace(JOIN, op="sort"), 2), (replace(JOIN, kwargs={"dim": 7}), 1), (THREE_ROWS[1], 130)],
+    ids=["skipped", "invalid", "interrupted"],
+)
+def test_a_run_that_measured_nothing_leaves_the_good_files(command, monkeypatch, capsys, workload, status):
+    install(monkeypatch, function=interrupted_on_the_second_row)
+    save([workload], "w.json")
+    files = Path("r.json"), Path("r.csv")
+    for file in files:
+        file.write_text("good")
+    assert command("--out", "r.csv") == status
+    assert [file.read_text() for file in files] == ["good", "good"]
+    assert "r.json is left as it was" in capsys.readouterr().err
+
+
+def test_one_file_that_cannot_be_written_costs_neither_the_others_nor_the_table(command, monkeypatch, capsys):
+    monkeypatch.setattr("kernellab.bench.results.write_csv", raising(OSError("No space left on device")))
+    assert command("--out", "r.csv", "again.json") == 2
+    printed, complaint = capsys.readouterr()
+    assert printed == f"{Results.load('again.json')}\n" and "r.csv was not saved: No space" in complaint
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_a_recording_is_saved_as_it_was_read(experiment, tmp_path):
     ("experiment", "field", "value", "words"),
     [
         (TIMELINES, "version", 2, "timelines.json: version 2 is newer"),
-        (TIMELINES, "device", [["scan", 5, 4]], "row 1: device: expected a number of 5 or more"),
+        (TIMELINES, "device", [["scan", 5, 4]], "row 1: device: expected a finite number of 5 or more"),
         (TIMELINES, "host", [], "row 1: host: expected one or more"),
         (ERRORS, "error", "small", "errors.json: row 1: error: expected a finite number"),
     ],

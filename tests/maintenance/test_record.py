@@ -28,6 +28,9 @@ def test_keeps_what_it_has_when_interrupted(tmp_path):
         record.record([good, bad], tmp_path / "r.json", 10.0, quick=True)
     saved = bench.Results.load(tmp_path / "r.json")
     assert saved.interrupted and len(saved.rows) == 1
+    with pytest.raises(KeyboardInterrupt):
+        record.record([bad], tmp_path / "r.json", 10.0, quick=True)
+    assert bench.Results.load(tmp_path / "r.json") == saved
 
 
 def test_names_a_wrong_contender(tmp_path):

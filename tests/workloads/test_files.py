@@ -3,7 +3,9 @@ import math
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from kernellab.workloads import TensorSpec, Workload, load, save
 from kernellab.workloads.drawing import draw
@@ -36,7 +38,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         (b"[]", "format: expected 'kernellab-workloads'"),
         (b'{"format": "kernellab-results", "version": 1}', "got 'kernellab-results'"),
         (b'{"format": "kernellab-workloads", "version": 2}', "version 2 is newer"),
-        (b'{"format": "kernellab-workloads", "version": 1}', "workloads: expected a list"),
+        (b'{"format": "kernellab-workloads", "version": 1}', "the field 'workloads' is missing"),
         (b'{"format": "kernellab-workloads", "version": 1, "rows": []}', "unknown field 'rows'"),
         (b'{"format": "kernellab-workloads", "version": 1, "version": 1}', "given twice"),
     ],
@@ -58,7 +60,7 @@ def tensor(**fields):
         ({"grop": "a"}, "unknown field 'grop': did you mean 'group'?"),
         ({"devices": ["tpu"]}, "devices: expected one of cuda, cpu"),
         ({"args": 3}, "args: expected a list"),
-        ({"args": [[[1]]]}, "args[0][0]: expected a number"),
+        ({"args": [[[1]]]}, "args[0][0]: expected a finite number, text"),
         ({"args": [{"dtype": "int8"}]}, "args[0]: the field 'shape' is missing"),
         ({"args": [[{"shape": [1], "count": 10**12}]]}, "args[0][0]: count: expected a whole number from 1"),
         ({"args": [{"longest_of": "q"}]}, "sequences: an argument refers to 'q'"),
@@ -70,6 +72,8 @@ def tensor(**fields):
         (tensor(shape=[2.5]), "args[0]: shape: expected a whole number"),
         (tensor(shape=[[5, 1]]), "args[0]: shape: expected a pair"),
         (tensor(shape="4x8"), "args[0]: shape: expected a list"),
+        ({"labels": {"calls": 10**400}}, "labels['calls']: expected a count below 2**63"),
+        ({"published_us": {"a": 10**400}}, "published_us: expected names with their values, each a finite"),
         (tensor(dtype="load"), "args[0]: dtype: expected one of bool"),
         (tensor(count=2), "args[0]: count: several tensors must stand inside a list"),
         (tensor(permute=[0, 0]), "args[0]: permute: expected each of the 2 dims once"),
@@ -81,7 +85,7 @@ def tensor(**fields):
         (tensor(dtype="int8", requires_grad=True), "args[0]: requires_grad: expected a floating-point"),
         (tensor(nested="jagged"), "args[0]: nested: expected a shape in which"),
         (tensor(values=["zeros"]), "args[0]: values: expected one of normal"),
-        (tensor(values=["uniform", 2, 1]), "args[0]: values: high: expected a number of 2 or more"),
+        (tensor(values=["uniform", 2, 1]), "args[0]: values: high: expected a finite number of 2 or more"),
         (tensor(values=["mask", 2]), "args[0]: values: probability: expected"),
     ],
 )
@@ -104,6 +108,32 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
         save(load(VERSION_1), path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_file_that_is_saved_over_keeps_its_mode(tmp_path, mode):
+    path = tmp_path / "w.json"
+    path.touch()
+    path.chmod(mode)
+    save(load(VERSION_1), path)
+    assert path.stat().st_mode & 0o777 == mode
+
+
+def test_what_was_saved_opens_at_any_size_and_other_large_files_do_not(tmp_path):
+    large = [Workload("triu", [TensorSpec((2, 2))], labels={"note": "x" * 2**26, "hash": 2**70})]
+    save(large, tmp_path / "w.json")
+    assert load(tmp_path / "w.json") == large
+    with (tmp_path / "w.json").open("r+b") as file:
+        file.write(b"PK")
+    with pytest.raises(ValueError, match="larger than the limit of 64 MiB"):
+        load(tmp_path / "w.json")
+
+
+def test_numpys_numbers_are_saved_as_plain_ones(tmp_path):
+    spec = TensorSpec(torch.Size([2, 3]), torch.int8, offset=np.int32(1))
+    workloads = [Workload("triu", [spec, np.int64(1)], labels={"share": np.float64(0.5)})]
+    save(workloads, tmp_path / "w.json")
+    assert load(tmp_path / "w.json") == workloads
 
 
 def test_equal_calls_are_one_key():

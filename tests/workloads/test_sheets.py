@@ -53,6 +53,13 @@ def test_a_sheet_reads_the_same_however_it_was_typed_or_saved(read, content):
     assert read(content) == MEANT
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_name_survives_every_promised_encoding(read, encoding):
+    for name in ("é", "Größe ½ ±3°", "“a” – €5", *(["−1", "注意 😀"] if encoding != "cp1252" else [])):
+        for title in ("", "Größen – März\n"):
+            assert read(f"{title}op,shape,name\ncat,4×8,{name}\n".encode(encoding))[0].name == name
+
+
 @pytest.mark.parametrize("cell", ["4x8 + 4x3", "4x8; 4x3", '"4x8, 4x3"', "(4, 8) (4, 3)", "[(4, 8), (4, 3)]"])
 def test_a_cell_can_hold_several_shapes(read, cell):
     (workload,) = read(f"op,shape,dim\ncat,{cell},1")
@@ -121,7 +128,7 @@ def test_an_error_names_the_row_and_the_cause(read, line, message):
     ("content", "message"),
     [
         ("", "found no header"),
-        (bytes(range(256)), "found no header"),
+        (bytes(range(256)), "not text in UTF-8, UTF-16 or Windows-1252"),
         ("op,shape\n", "no rows under the header"),
         ("op,shape,dtpye\ncat,4,f16", "row 1: unknown column 'dtpye': did you mean 'dtype'"),
         ("op,shape,,\ncat,4,8,", "row 2: cell 3, '8', has no heading"),

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -16,58 +16,43 @@ from kernellab.lab.sweeps.attention_sweeps import jagged_case
 from kernellab.ops import OPERATIONS
 from kernellab.ops.attention.problem import SDPA
 from kernellab.runtime import backends
-from kernellab.workloads import build, fields
-from kernellab.workloads.documents import FilePath, read_document, write_document
-from kernellab.workloads.records import from_record, from_rows
+from kernellab.workloads import build
+from kernellab.workloads.documents import FilePath, Format
+from kernellab.workloads.fields import Amount, Natural
+from kernellab.workloads.records import Record
 
 RECORDING = sources.RECORDED / "attention" / "jagged-profile.json"
 KERNEL, REST = "launching the kernel", "everything else"
 
-_FORMAT = "kernellab-profile"
-_VERSION = 1
 _ENTRY = "jagged_scaled_dot_product_attention"
 """The Python function of torch's whose callees are the steps."""
 _LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Record):
     name: str
-    us: float
+    us: Amount
     """For one call of attention, under the profiler, with everything that the step calls."""
-
-    def __post_init__(self) -> None:
-        fields.text("name", self.name)
-        fields.number("us", self.us, 0)
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(Record):
     machine: bench.Machine
     timings: Mapping[str, bench.Timing]
     """Of torch and kernellab, without the profiler."""
-    python_calls: int
+    python_calls: Natural
     steps: tuple[Step, ...]
 
     def save(self, path: FilePath) -> None:
-        header = asdict(self)
-        steps = header.pop("steps")
-        write_document(path, _FORMAT, _VERSION, header, "steps", steps)
+        _FORMAT.save(self, path)
 
     @classmethod
     def load(cls, path: FilePath) -> "Profile":
-        with fields.inside(str(path)):
-            return from_record(
-                cls,
-                read_document(path, _FORMAT, _VERSION),
-                machine=partial(from_record, bench.Machine),
-                timings=lambda found: {
-                    name: from_record(bench.Timing, timing)
-                    for name, timing in fields.mapping("timings", found).items()
-                },
-                python_calls=partial(fields.integer, "python_calls"),
-                steps=lambda rows: from_rows("steps", rows, partial(from_record, Step)),
-            )
+        return _FORMAT.load(path)
+
+
+_FORMAT = Format("kernellab-profile", 1, Profile, rows="steps")
 
 
 def measure_profile(device: str, seconds: float = 0.4) -> Profile:

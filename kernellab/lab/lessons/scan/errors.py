@@ -13,6 +13,8 @@ from kernellab.lab.sweeps.scan_sweeps import SHAPES
 from kernellab.lab.sweeps.settings import parse_shape
 from kernellab.studies import pr42036
 from kernellab.workloads import fields
+from kernellab.workloads.fields import Amount, Natural, Positive
+from kernellab.workloads.records import Record
 
 DTYPES = ("float32", "float16", "bfloat16")
 
@@ -22,24 +24,22 @@ _LARGEST_SUM = 2**15
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class Accuracy(Record):
     contender: str
-    shape: Sequence[int]
+    shape: Sequence[Natural]
     dim: int
     dtype: str
-    error: float
+    error: Amount
     """The largest of any element, relative to its sum in float64."""
-    runs: int
+    runs: Positive
     distinct: int
     """How many different results those runs gave."""
 
     def __post_init__(self) -> None:
-        fields.text("contender", self.contender)
-        fields.settle(self, shape=fields.integers("shape", self.shape))
+        super().__post_init__()
         fields.integer("dim", self.dim, 0, len(self.shape) - 1)
         fields.choice("dtype", self.dtype, DTYPES)
-        fields.number("error", self.error, 0)
-        fields.integer("distinct", self.distinct, 1, fields.integer("runs", self.runs, 1))
+        fields.integer("distinct", self.distinct, 1, self.runs)
 
 
 def accuracy(name: str, scan: Callable[..., torch.Tensor], x: torch.Tensor, dim: int, runs: int) -> Accuracy:

@@ -1,9 +1,8 @@
 """The scan lesson's measurements that are no race: made on this GPU, or read from a recording."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -13,8 +12,8 @@ from kernellab import bench
 from kernellab.bench.devices import resolve_device
 from kernellab.lab.sweeps import sources
 from kernellab.workloads import fields
-from kernellab.workloads.documents import read_document, write_document
-from kernellab.workloads.records import from_record, from_rows
+from kernellab.workloads.documents import Format
+from kernellab.workloads.records import Record, read_rows
 
 Row = TypeVar("Row")
 
@@ -24,13 +23,10 @@ _VERSION = 1
 
 
 @dataclass(frozen=True)
-class Findings(Generic[Row]):
+class Findings(Record, Generic[Row]):
     machine: bench.Machine
     date: str
     rows: tuple[Row, ...]
-
-    def __post_init__(self) -> None:
-        fields.text("date", self.date)
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,6 @@ class Experiment(Generic[Row]):
     name: str
     """Its file is `NAME.json`, and its format `kernellab-NAME`."""
     row: type[Row]
-    """A dataclass that checks its own fields."""
     run: Callable[[torch.device], Sequence[Row]]
 
     @property
@@ -51,18 +46,16 @@ class Experiment(Generic[Row]):
         return Findings(machine, datetime.now(UTC).isoformat(timespec="seconds"), tuple(self.run(device)))
 
     def save(self, findings: Findings[Any], folder: Path) -> None:
-        header = {"machine": asdict(findings.machine), "date": findings.date}
-        rows = map(asdict, findings.rows)
-        write_document(folder / self.file, f"kernellab-{self.name}", _VERSION, header, "rows", rows)
+        self._format.save(findings, folder / self.file)
 
     def load(self, folder: Path) -> Findings[Row]:
+        findings = self._format.load(folder / self.file)
         with fields.inside(self.file):
-            return from_record(
-                Findings,
-                read_document(folder / self.file, f"kernellab-{self.name}", _VERSION),
-                machine=partial(from_record, bench.Machine),
-                rows=lambda rows: from_rows("rows", rows, partial(from_record, self.row)),
-            )
+            return replace(findings, rows=read_rows("rows", findings.rows, self.row))
+
+    @property
+    def _format(self) -> Format[Findings[Any]]:
+        return Format(f"kernellab-{self.name}", _VERSION, Findings)
 
     def obtain(self) -> tuple[tuple[Row, ...], str]:
         """The rows, live if there is a GPU, and a line that says where they came from."""

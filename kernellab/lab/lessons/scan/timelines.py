@@ -13,6 +13,8 @@ from kernellab import bench
 from kernellab.lab.lessons.scan.experiments import Experiment
 from kernellab.studies import pr42036
 from kernellab.workloads import fields
+from kernellab.workloads.fields import Amount, Natural
+from kernellab.workloads.records import Record
 
 _TASKS = ("prepare", "matmul", "scan")
 """One turn of the loop. The first is the host's own, and queues nothing."""
@@ -28,21 +30,25 @@ _SCANS: dict[str, Callable[..., object]] = {
     "kernellab": kl.cumsum,
 }
 
-Span = tuple[str, float, float]
+Span = tuple[str, Amount, Amount]
 """A task, with its start and end in microseconds."""
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Timeline(Record):
     contender: str
-    host_work: int
+    host_work: Natural
     host: Sequence[Span]
     device: Sequence[Span]
 
     def __post_init__(self) -> None:
-        fields.text("contender", self.contender)
-        fields.integer("host_work", self.host_work)
-        fields.settle(self, host=_spans("host", self.host), device=_spans("device", self.device))
+        super().__post_init__()
+        for field, spans in (("host", self.host), ("device", self.device)):
+            if not spans:
+                fields.refuse(field, "one or more of [task, start, end]", spans)
+            for task, start, end in spans:
+                fields.choice(field, task, _TASKS)
+                fields.number(field, end, start)
 
     @property
     def us(self) -> float:
@@ -52,16 +58,6 @@ class Timeline:
     @property
     def idle_share(self) -> float:
         return 1 - sum(end - start for _, start, end in self.device) / self.us
-
-
-def _spans(field: str, value: object) -> tuple[Span, ...]:
-    spans = [fields.items(field, span) for span in fields.items(field, value)]
-    if not spans or any(len(span) != 3 for span in spans):
-        fields.refuse(field, "one or more of [task, start, end]", value)
-    return tuple(
-        (fields.choice(field, task, _TASKS), fields.number(field, start, 0), fields.number(field, end, start))
-        for task, start, end in spans
-    )
 
 
 def _measure(device: torch.device) -> list[Timeline]:
