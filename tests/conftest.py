@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 from contextlib import nullcontext
 
@@ -12,6 +13,9 @@ from kernellab.runtime.backends import has_triton
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+
+# The solutions that the tests check are not the user's passes.
+os.environ["KERNELLAB_PROGRESS"] = "off"
 
 # Compilers make millions of objects, and each collection would visit all that the imports left.
 gc.set_threshold(20_000)

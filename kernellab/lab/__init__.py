@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from kernellab.lab.any_triton import triton as triton
     from kernellab.lab.exercises.catalogue import check as check
     from kernellab.lab.exercises.catalogue import exercise as exercise
+    from kernellab.lab.exercises.progress import progress as progress
+    from kernellab.lab.exercises.steps import draw_task as draw_task
     from kernellab.lab.figures.explorer import explore as explore
     from kernellab.lab.figures.own_functions import explore_function as explore_function
     from kernellab.lab.figures.timings import measure as measure
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     from kernellab.lab.lessons.cat.launch_pictures import draw_launches as draw_launches
     from kernellab.lab.lessons.cat.memory_pictures import draw_copies as draw_copies
     from kernellab.lab.lessons.cat.memory_pictures import draw_memory as draw_memory
+    from kernellab.lab.lessons.primer.gpu_pictures import draw_gpu as draw_gpu
+    from kernellab.lab.lessons.primer.gpu_pictures import slide_stride as slide_stride
+    from kernellab.lab.lessons.primer.gpu_pictures import slide_warps as slide_warps
     from kernellab.lab.lessons.scan.error_plots import scan_errors as scan_errors
     from kernellab.lab.lessons.scan.prefix_pictures import shuffle_tiles as shuffle_tiles
     from kernellab.lab.lessons.scan.timeline_pictures import scan_timelines as scan_timelines
@@ -35,8 +40,10 @@ _MODULES = {
     "compiled": "views.compiler_view",
     "draw_accesses": "views.accesses",
     "draw_copies": "lessons.cat.memory_pictures",
+    "draw_gpu": "lessons.primer.gpu_pictures",
     "draw_launches": "lessons.cat.launch_pictures",
     "draw_memory": "lessons.cat.memory_pictures",
+    "draw_task": "exercises.steps",
     "edit_storage": "lessons.attention.storage_editor",
     "exercise": "exercises.catalogue",
     "explore": "figures.explorer",
@@ -45,11 +52,14 @@ _MODULES = {
     "measure": "figures.timings",
     "only": "lessons.attention.attention_plots",
     "predict": "prediction",
+    "profile_jagged": "lessons.attention.attention_plots",
+    "progress": "exercises.progress",
     "scan_errors": "lessons.scan.error_plots",
     "scan_timelines": "lessons.scan.timeline_pictures",
     "shuffle_tiles": "lessons.scan.prefix_pictures",
-    "profile_jagged": "lessons.attention.attention_plots",
     "slide_batch": "lessons.triangular.grid_limits",
+    "slide_stride": "lessons.primer.gpu_pictures",
+    "slide_warps": "lessons.primer.gpu_pictures",
     "source": "listing",
     "step_through": "lessons.triangular.index_pictures",
     "tl": "any_triton",

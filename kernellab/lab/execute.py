@@ -12,8 +12,12 @@ from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.manager import KernelManager
 from nbclient import NotebookClient
 
+from kernellab.lab.exercises import passes
+
 WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 600
+# A notebook that we run neither earns the user a pass, nor shows theirs in its outputs.
+_NO_PROGRESS = {passes.VARIABLE: passes.OFF}
 
 
 @contextmanager
@@ -23,7 +27,7 @@ def started_kernel(folder: Path, variables: Mapping[str, str] | None = None) -> 
         # Sockets in a folder of our own are closed to other users, where the system has them.
         sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": str(Path(private, "k"))}
         kernel = KernelManager(kernel_name="python3", client_factory=AsyncKernelClient, **sockets)
-        kernel.start_kernel(cwd=str(folder), env={**os.environ, **(variables or {})})
+        kernel.start_kernel(cwd=str(folder), env={**os.environ, **_NO_PROGRESS, **(variables or {})})
         try:
             yield kernel
         finally:

@@ -48,11 +48,11 @@ def test_the_timed_case_is_checked_before_it_is_timed():
     assert time_on_device(exercise, lambda out, x, block: None, case, 72, "").kind == "wrong value"
 
 
-def test_every_lesson_has_three_with_hints_and_one_without_triton():
+def test_every_exercise_has_hints_and_every_lesson_has_three():
     assert len({exercise.name for exercise in EXERCISES}) == len(EXERCISES)
-    for lesson in by_lesson().values():
-        assert len(lesson) >= 3 and all(exercise.hints for exercise in lesson)
-        assert any(exercise.kind != "triton" for exercise in lesson)
+    assert all(exercise.hints for exercise in EXERCISES)
+    for lesson in (exercises for name, exercises in by_lesson().items() if name.startswith("lesson")):
+        assert len(lesson) >= 3 and any(exercise.kind != "triton" for exercise in lesson)
         assert all(exercise.timed for exercise in lesson if exercise.kind == "triton")
 
 

@@ -3,6 +3,7 @@
 import functools
 import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -10,11 +11,14 @@ from kernellab.lab import exercises
 from kernellab.lab.checker.checking import judge
 from kernellab.lab.checker.exercise import Exercise
 from kernellab.lab.checker.verdict import Verdict
+from kernellab.lab.exercises import passes
+from kernellab.lab.tracer.functions import plain_function
 
 
 @functools.cache
 def by_lesson() -> dict[str, tuple[Exercise, ...]]:
-    names = [one.name for one in pkgutil.iter_modules(exercises.__path__) if one.name.startswith("lesson")]
+    modules = pkgutil.iter_modules(exercises.__path__)
+    names = [one.name for one in modules if one.name.startswith(("lesson", "primer"))]
     return {name: import_module(f"{exercises.__name__}.{name}").EXERCISES for name in names}
 
 
@@ -33,4 +37,16 @@ def check(name: str, function: Callable[..., Any]) -> Verdict:
         raise TypeError(
             f"check(): expected the plain function that the exercise names, but got {type(function).__name__}"
         )
-    return judge(chosen, function)
+    return _noted(chosen, function, judge(chosen, function))
+
+
+def _noted(chosen: Exercise, function: Callable[..., Any], verdict: Verdict) -> Verdict:
+    """A pass goes to the start page, unless the function is the course's own."""
+    if verdict.passed and plain_function(function) is not chosen.solution:
+        try:
+            passes.note(chosen.name)
+        except OSError as error:
+            cure = f"set {passes.VARIABLE} to a folder that you may write to"
+            remark = f"The start page will not show this pass ({error.strerror}): {cure}."
+            return replace(verdict, message=f"{verdict.message} {remark}")
+    return verdict
