@@ -6,8 +6,8 @@ from kernellab.bench.rows import Row
 from kernellab.bench.table import LARGE_FLOOR_US
 from kernellab.runtime.report import counted, printable
 
-_NEAR_FLOOR = 1.5
-_BEHIND_TORCH = 1.1
+NEAR_FLOOR = 1.5
+BEHIND_TORCH = 1.1
 _WORST = 8
 
 
@@ -16,11 +16,11 @@ def describe_cliffs(rows: Sequence[Row]) -> str:
     for group in dict.fromkeys(row.workload.group for row in rows):
         timed = [row for row in rows if row.workload.group == group and row.speedup()]
         large = [row for row in timed if row.floor_us >= LARGE_FLOOR_US]
-        far = _beyond([(1 / share, row) for row in large if (share := row.floor_share())], _NEAR_FLOOR)
-        behind = _beyond([(1 / speedup, row) for row in large if (speedup := row.speedup())], _BEHIND_TORCH)
+        far = _beyond([(1 / share, row) for row in large if (share := row.floor_share())], NEAR_FLOOR)
+        behind = _beyond([(1 / speedup, row) for row in large if (speedup := row.speedup())], BEHIND_TORCH)
         # Attention is bound by arithmetic, so its memory floor points at nothing.
-        cliffs = {"floor": (far, _NEAR_FLOOR, "the floor")} if group != "attention" else {}
-        cliffs["torch"] = (behind, _BEHIND_TORCH, "torch's time")
+        cliffs = {"floor": (far, NEAR_FLOOR, "the floor")} if group != "attention" else {}
+        cliffs["torch"] = (behind, BEHIND_TORCH, "torch's time")
         counts = [f"{len(found)} over {limit} times {what}" for found, limit, what in cliffs.values()]
         lines.append(f"{group}: {', '.join([counted(len(large), 'large row'), *counts])}.")
         for what, (worst, _, _) in cliffs.items():

@@ -7,12 +7,14 @@ import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import torch
 
 from kernellab.bench.devices import resolve_device
+from kernellab.bench.figures import Column, Figures
 from kernellab.bench.timing import time_calls
 from kernellab.ops import OPERATIONS
 from kernellab.workloads import TensorSpec, Workload, build
@@ -27,22 +29,38 @@ imported = time.perf_counter() - start
 from kernellab.ops import OPERATIONS
 operation, device = OPERATIONS[sys.argv[1]], torch.device(sys.argv[2])
 arguments = operation.example(device)
-start = time.perf_counter()
-operation.function(*arguments)
-if device.type == "cuda":
-    torch.cuda.synchronize(device)
-print(imported, time.perf_counter() - start)
+print(imported)
+for _ in range(2):
+    start = time.perf_counter()
+    operation.function(*arguments)
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    print(time.perf_counter() - start)
 """
 _GROWTH = 10
 
 
 def first_call(name: str, device: torch.device) -> list[float]:
-    """Seconds in a new process: to import the package, and to call on an empty cache and on a filled one."""
+    """Seconds in a new process: for the import, and for two calls on an empty cache and on a filled one."""
     with tempfile.TemporaryDirectory() as folder:
         caches = {**os.environ, "NUMBA_CACHE_DIR": folder, "TRITON_CACHE_DIR": folder}
         command = [sys.executable, "-c", _FIRST_CALL, name, str(device)]
         cold, warm = (subprocess.check_output(command, env=caches).split() for _ in range(2))
-    return [float(seconds) for seconds in (warm[0], cold[1], warm[1])]
+    return [float(seconds) for seconds in (warm[0], *cold[1:], *warm[1:])]
+
+
+def first_calls(device: torch.device) -> Figures:
+    headings = [
+        "`import kernellab`",
+        "Empty cache: first call",
+        "second",
+        "Filled cache: first call",
+        "its second",
+    ]
+    # Side by side only where each process has four cores to itself.
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
+        rows = list(pool.map(lambda name: [f"`{name}`", *first_call(name, device)], _FIRST_CALLS))
+    return Figures.of(device, [Column("Seconds"), *(Column(heading, 2) for heading in headings)], rows)
 
 
 def _attention(count: int, lengths: tuple[int, int], heads: int, device: torch.device) -> Workload:
@@ -94,6 +112,17 @@ def time_and_scratch(workload: Workload, device: torch.device) -> tuple[float, i
     return time_calls({"": call}, device, seconds=seconds)[""].us, scratch_bytes(call, device)
 
 
+def growth(device: torch.device) -> Figures:
+    size = 128 if device.type == "cuda" else 64
+    larger = growing_calls(_GROWTH * size, device)
+    rows = []
+    for name, workload in growing_calls(size, device).items():
+        (small, _), (large, scratch) = (time_and_scratch(each, device) for each in (workload, larger[name]))
+        rows.append((name, size, small, large, large / small, scratch >> 10))
+    sizes = map(Column, ("Call", "Input, MiB", "µs", f"at {_GROWTH} times that"))
+    return Figures.of(device, [*sizes, Column("Growth", 1, "×"), Column("Scratch there, KiB")], rows)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m kernellab.bench.costs", description=__doc__)
     parser.add_argument(
@@ -103,21 +132,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         device = resolve_device(parser.parse_args(arguments).device)
     except ValueError as error:
         parser.error(str(error))
-    size = 128 if device.type == "cuda" else 64
-    print(f"| Call | µs at {size} MiB | at {_GROWTH} times that | Growth | Scratch there, KiB |")
-    print(f"|---|{'--:|' * 4}")
-    larger = growing_calls(_GROWTH * size, device)
-    for name, workload in growing_calls(size, device).items():
-        (small, _), (large, scratch) = (time_and_scratch(each, device) for each in (workload, larger[name]))
-        print(
-            f"| {name} | {small:,.0f} | {large:,.0f} | {large / small:.1f}× | {scratch >> 10:,} |", flush=True
-        )
-    print(f"\n| Seconds | `import kernellab` | First call, empty cache | filled cache |\n|---|{'--:|' * 3}")
-    for name in _FIRST_CALLS:
-        print(
-            f"| `{name}` | {' | '.join(f'{seconds:.2f}' for seconds in first_call(name, device))} |",
-            flush=True,
-        )
+    print(growth(device), end="\n\n", flush=True)
+    print(first_calls(device))
     return 0
 
 

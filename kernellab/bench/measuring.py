@@ -5,6 +5,7 @@ import math
 import re
 import statistics
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from time import perf_counter
@@ -15,7 +16,7 @@ from kernellab.bench.contenders import COMPILED, OURS, TORCH, Entry, Function, w
 from kernellab.bench.devices import free_bytes, is_out_of_memory
 from kernellab.bench.first_calls import time_first_calls
 from kernellab.bench.rows import Measurement, Row
-from kernellab.bench.timing import Timing, rounded, take_turns
+from kernellab.bench.timing import WARMING_CALLS, Timing, rounded, take_turns
 from kernellab.bench.trial import Trial
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Restated, UnsuitedError
@@ -58,6 +59,20 @@ def measure(workload: Workload, setup: Setup) -> Row:
         if is_out_of_memory(error):
             return Row(workload, "skipped", f"too large for the device: {_summary(error)}")
         return Row(workload, "failed", reason_of(error))
+
+
+def rehearse(workload: Workload, setup: Setup) -> None:
+    """Call each contender, unchecked and untimed, so that what it compiles is in the disk caches."""
+    race = _Race(workload, setup)
+    for variant in islice(redraw(workload), _CHECKED_SHAPES) if workload.new_shapes else [workload]:
+        trial = Trial(race.operation, variant, setup.device)
+        if workload.backward:
+            trial.compute_reference()
+        for name in race.running:
+            with suppress(Exception):  # The race itself will record it.
+                call = trial.bind(race.function(name, trial))
+                for _ in range(WARMING_CALLS if name == OURS else 1):
+                    call()
 
 
 class _Race:
@@ -125,6 +140,8 @@ def _on_one_shape(race: _Race) -> Row:
     trial = race.trial(race.workload)
     for name in race.running:
         race.check(name, trial)
+    if OURS in race.running:
+        race.check(OURS, trial)  # Unlike the first call, this one runs the plan that will be timed.
     trial.drop_reference()
     calls = {name: trial.bind(race.function(name, trial)) for name in race.running}
     return race.row(trial.least_bytes, *take_turns(calls, race.setup.device, race.setup.seconds))

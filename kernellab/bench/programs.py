@@ -42,6 +42,7 @@ def measure_program(program: Program, setup: Setup) -> Row:
         actual = _seeded_run(program, functions[OURS], setup.device)[1]
         fault = _first_difference(actual, expected, _USUAL_TOLERANCE)
         fault = fault and _first_difference(actual, expected, _tolerance_inside(program, arguments))
+        functions[OURS](*arguments)  # Layouts that come again are planned, and that may compile.
     except Exception as error:
         return Row(program, "skipped" if is_out_of_memory(error) else "failed", reason_of(error))
     path = ", ".join(patched.to_kernellab) or "nothing"

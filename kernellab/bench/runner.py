@@ -1,13 +1,13 @@
 """Chooses the workloads and runs them one after another."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 
 import torch
 from tqdm.auto import tqdm
 
 from kernellab.bench.contenders import FLAG_GEMS, OURS, TORCH, Function, choose_contenders
 from kernellab.bench.devices import resolve_device
+from kernellab.bench.figures import now
 from kernellab.bench.machine import copy_bandwidth, describe_machine
 from kernellab.bench.measuring import Setup, measure
 from kernellab.bench.programs import Program, measure_program
@@ -54,7 +54,7 @@ def run(
     selected = _select(workloads, chosen, fields.items("groups", groups), fields.text("match", match))
     bandwidth = copy_bandwidth(chosen) if bandwidth_gbs is None else bandwidth_gbs
     machine = describe_machine(chosen, bandwidth, [FLAG_GEMS] if FLAG_GEMS in entries else [])
-    date = datetime.now(UTC).isoformat(timespec="seconds")
+    date = now()
 
     setup = Setup(entries, chosen, seconds, bandwidth)
     rows: list[Row] = []

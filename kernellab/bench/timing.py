@@ -19,6 +19,8 @@ from kernellab.workloads.records import Record
 
 DEFAULT_SECONDS = 0.4
 
+WARMING_CALLS = 2
+"""A small call first runs a general kernel, and then a plan's. Either may have to be compiled."""
 MOST_ROUNDS = 11
 FEW_ROUNDS = 3
 # The parts of a contender's budget; finding the calls per round takes the rest.
@@ -60,11 +62,11 @@ def time_calls(
     *,
     seconds: float = DEFAULT_SECONDS,
 ) -> dict[str, Timing]:
-    """Time plain callables side by side, in about `seconds` in all, after one untimed call each."""
+    """Time plain callables side by side, in about `seconds` in all, after two untimed calls each."""
     chosen = resolve_device(device)
     check_budget(seconds)
     with on_device(chosen):
-        for call in calls.values():
+        for call in [*calls.values()] * WARMING_CALLS:
             call()
         timings, errors = take_turns(calls, chosen, seconds)
     if errors:

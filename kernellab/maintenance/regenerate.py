@@ -1,102 +1,110 @@
 """Measures every timing in `data/` that this device can give."""
 
 import argparse
-import importlib.util
-import re
+import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from time import perf_counter
 
 import torch
 
 from kernellab import bench
-from kernellab.bench.contenders import COMPILED, FLAG_GEMS, OURS, TORCH
 from kernellab.bench.devices import resolve_device
+from kernellab.bench.measuring import reason_of
+from kernellab.bench.stopping import Stopping
 from kernellab.bench.timing import check_budget
-from kernellab.lab.lessons.attention import call_profile
-from kernellab.lab.lessons.scan.errors import ERRORS
-from kernellab.lab.lessons.scan.timelines import TIMELINES
-from kernellab.lab.sweeps.catalogue import RECORDINGS
-from kernellab.maintenance.record import faults, record
-from kernellab.workloads import load
+from kernellab.maintenance.recipes import SECONDS, Race, Recipe, recipes
+from kernellab.maintenance.record import faults
+from kernellab.maintenance.rehearsal import compiled_ahead
+from kernellab.workloads import fields
+from kernellab.workloads.documents import write_atomically
 
 _STAGING = ".unfinished"
-Part = Callable[[Path], object]
-"""Measures one group or sweep into a results file."""
-_EXPERIMENTS: dict[str, Callable[[Path], None]] = {
-    "recorded/scan/timelines": lambda path: TIMELINES.save(TIMELINES.measure(), path.parent),
-    "recorded/scan/errors": lambda path: ERRORS.save(ERRORS.measure(), path.parent),
-    "recorded/attention/jagged-profile": lambda path: call_profile.measure_profile("cuda").save(path),
-}
-"""The lessons' recordings of a GPU that are no race. Each has a format of its own, and is made in one go."""
+_MOST_JOBS = 16
 
 
-def files_for(device: torch.device, seconds: float) -> dict[str, dict[str, Part]]:
-    """The files, by their place in `data/` and without an ending, and the parts that each is made of."""
-    bandwidth = cache(partial(bench.copy_bandwidth, device))
-    gpu = device.type == "cuda"
-    peers = [COMPILED, *([FLAG_GEMS] if importlib.util.find_spec(FLAG_GEMS) else [])] if gpu else []
-
-    def run_group(group: str, path: Path) -> None:
-        results = bench.run(
-            None,
-            device,
-            groups=[group],
-            contenders=[OURS, TORCH, *peers],
-            seconds=seconds,
-            bandwidth_gbs=bandwidth(),
-        )
-        if results.interrupted:
-            raise KeyboardInterrupt
-        results.save(path)
-
-    files: dict[str, dict[str, Part]] = {}
-    for group in dict.fromkeys(row.group for row in load() if device.type in row.devices):
-        family = group.partition("-")[0]
-        files.setdefault(f"results/{family}-{_short_name(device)}", {})[group] = partial(run_group, group)
-    for name, sweeps in RECORDINGS.items() if gpu else ():
-        files[f"recorded/{name}"] = {
-            sweep.name: partial(lambda sweep, path: record([sweep], path, bandwidth()), sweep)
-            for sweep in sweeps
-        }
-    return files
-
-
-def regenerate(files: dict[str, dict[str, Part]], out: Path, experiments: Sequence[str] = ()) -> list[str]:
-    """Each file is replaced once it is whole. Parts wait in a folder of their own, so a rerun resumes."""
+def regenerate(files: Mapping[str, Recipe], out: Path, device: torch.device, jobs: int = 0) -> list[str]:
+    """Gives the faults. Each file is replaced once it is whole, and finished parts wait for a rerun."""
     staging = out / _STAGING
-    found = []
-    for file, parts in files.items():
-        runs = [_finished(staging / file / f"{name}.json", part) for name, part in parts.items()]
-        results = replace(runs[-1], rows=tuple(row for run in runs for row in run.rows))
-        found += faults(results) if file.startswith("recorded/") else _our_faults(results)
-        (out / file).parent.mkdir(parents=True, exist_ok=True)
-        results.save(out / f"{file}.json")
-        print(f"{file}.json: {len(results.rows)} rows", flush=True)
-    for file in experiments:
-        (out / file).parent.mkdir(parents=True, exist_ok=True)
-        _EXPERIMENTS[file](out / f"{file}.json")
-        print(f"{file}.json", flush=True)
-    for file in files:
-        shutil.rmtree(staging / file)
-    for folder in (staging / "results", staging / "recorded", staging):
-        with suppress(OSError):  # It may hold the parts of other files.
-            folder.rmdir()
+    waiting = [
+        race
+        for file, recipe in files.items()
+        if isinstance(recipe, dict)
+        for name, race in recipe.items()
+        if not (staging / file / f"{name}.json").exists()
+    ]
+    bandwidth = cache(partial(bench.copy_bandwidth, device))
+    found: list[str] = []
+    broken = False
+    with compiled_ahead(waiting, device, jobs):
+        for file, recipe in files.items():
+            started, path = perf_counter(), out / f"{file}.json"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                if isinstance(recipe, dict):
+                    results = _joined(recipe, staging / file, partial(_run, device, bandwidth))
+                    results.save(path)
+                    found += faults(results) if file.startswith("recorded/") else _our_faults(results)
+                else:
+                    write_atomically(path, _staged(staging / file / path.name, recipe).read_bytes())
+                print(f"{file}.json: {perf_counter() - started:.0f} s", flush=True)
+            except Exception as error:  # The card's time is too dear to lose the other files.
+                broken = True
+                found.append(f"{file}.json was not made: {reason_of(error)}")
+                print(found[-1], flush=True)
+            torch.cuda.empty_cache()
+    if not broken:
+        _clear(staging, list(files))
     return found
 
 
-def _finished(path: Path, part: Part) -> bench.Results:
-    with suppress(FileNotFoundError):
-        if not (kept := bench.Results.load(path)).interrupted:
-            print(f"{path.stem}: kept from the unfinished run of {kept.date}", flush=True)
-            return kept
-    path.parent.mkdir(parents=True, exist_ok=True)
-    part(path)
-    return bench.Results.load(path)
+def _joined(races: Mapping[str, Race], folder: Path, run: Callable[[Race, Path], None]) -> bench.Results:
+    runs = [
+        bench.Results.load(_staged(folder / f"{name}.json", partial(run, race)))
+        for name, race in races.items()
+    ]
+    return replace(runs[-1], rows=tuple(row for one in runs for row in one.rows))
+
+
+def _run(device: torch.device, bandwidth: Callable[[], float], race: Race, path: Path) -> None:
+    results = bench.run(
+        race.rows(),
+        device,
+        contenders=race.contenders,
+        extra=race.studies(),
+        seconds=race.seconds,
+        bandwidth_gbs=bandwidth(),
+        progress=sys.stderr.isatty(),
+    )
+    if results.interrupted:
+        raise KeyboardInterrupt
+    if results.is_empty:
+        raise ValueError(f"no row of {path.stem} ran: {results.rows[0].reason}")
+    results.save(path)
+
+
+def _staged(path: Path, make: Callable[[Path], object]) -> Path:
+    if path.exists():
+        print(f"{path.stem}: kept from an unfinished run", flush=True)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make(path)
+    return path
+
+
+def _clear(staging: Path, files: Sequence[str]) -> None:
+    """It may also hold the parts of other files."""
+    for file in files:
+        for part in (staging / file).glob("*.json"):
+            part.unlink()
+    if not any(staging.rglob("*.json")):
+        with suppress(FileNotFoundError):
+            shutil.rmtree(staging)
 
 
 def _our_faults(results: bench.Results) -> list[str]:
@@ -105,45 +113,45 @@ def _our_faults(results: bench.Results) -> list[str]:
     return faults(replace(results, rows=tuple(missed)))
 
 
-def _short_name(device: torch.device) -> str:
-    """`cpu`, or a card's model, such as `h100`."""
-    if device.type == "cpu":
-        return "cpu"
-    model = re.search(r"[a-z]*[0-9]+[a-z]*", torch.cuda.get_device_name(device).lower())
-    return model[0] if model else "gpu"
-
-
-def _chosen(files: Sequence[str], texts: Sequence[str]) -> list[str]:
+def _chosen(files: Mapping[str, Recipe], texts: Sequence[str]) -> dict[str, Recipe]:
     for text in texts:
         if not any(text in file for file in files):
             raise ValueError(f"--only: no file has {text!r} in its path; they are {', '.join(files)}")
-    return [file for file in files if any(text in file for text in texts)]
+    return {file: recipe for text in texts for file, recipe in files.items() if text in file}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m kernellab.maintenance.regenerate", description=__doc__)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="`data`, or a folder like it")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU, if there is one")
-    parser.add_argument("--only", nargs="+", metavar="TEXT", help="only the files with TEXT in their path")
-    parser.add_argument("--seconds", type=float, default=0.5, metavar="S", help="for each row of the suite")
+    parser.add_argument(
+        "--only", nargs="+", metavar="TEXT", help="only the files with TEXT in their path, in this order"
+    )
+    parser.add_argument("--seconds", type=float, metavar="S", help="for each row of the suite")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="processes that compile ahead (default: on a GPU, up to 16)"
+    )
     parser.add_argument("--list", action="store_true", help="show the files and their parts, and stop")
     options = parser.parse_args(arguments)
+    stopping = Stopping()
     try:
-        check_budget(options.seconds)
         device = resolve_device(options.device)
-        files = files_for(device, options.seconds)
-        chosen = _chosen([*files, *(_EXPERIMENTS if device.type == "cuda" else ())], options.only or [""])
+        seconds = SECONDS[device.type] if options.seconds is None else options.seconds
+        check_budget(seconds)
+        usual_jobs = min(os.cpu_count() or 1, _MOST_JOBS) if device.type == "cuda" else 0
+        jobs = usual_jobs if options.jobs is None else fields.integer("--jobs", options.jobs)
+        files = _chosen(recipes(device, seconds), options.only or [""])
         if options.list:
-            for file in chosen:
-                print(f"{file}.json: {', '.join(files[file])}" if file in files else f"{file}.json")
+            for file, recipe in files.items():
+                print(f"{file}.json: {', '.join(recipe)}" if isinstance(recipe, dict) else f"{file}.json")
             return 0
-        experiments = [file for file in chosen if file not in files]
-        found = regenerate({file: files[file] for file in chosen if file in files}, options.out, experiments)
+        with stopping:
+            found = regenerate(files, options.out, device, jobs)
     except (ValueError, OSError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         print("Interrupted: run the same command again to go on.", file=sys.stderr)
-        return 130
+        return stopping.status
     print("\n".join(found) or "Every row ran, and kernellab was right on each.")
     return 1 if found else 0
 

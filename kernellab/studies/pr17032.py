@@ -19,12 +19,12 @@ from kernellab.studies.tracing import report
 
 
 def before(tensors: Tensors, dim: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`torch.cat` on the CPU as it was before the pull request."""
+    """A reconstruction of `torch.cat` on the CPU before the pull request."""
     return concatenate(choose_before, tensors, dim, out)
 
 
 def after(tensors: Tensors, dim: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`torch.cat` on the CPU as the pull request left it."""
+    """A reconstruction of `torch.cat` on the CPU after the pull request."""
     return concatenate(choose_after, tensors, dim, out)
 
 

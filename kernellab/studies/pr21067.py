@@ -26,7 +26,7 @@ GRID_LIMITS = (2**31 - 1, 65_535)
 
 
 def before(input: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
-    """`torch.triu` on the GPU as it was before the pull request."""
+    """A reconstruction of `torch.triu` on the GPU before the pull request."""
     diagonal = _checked(input, diagonal)
     *batch, rows, columns = input.shape
     # The kernel has one batch stride. If no single stride fits, this copies.
@@ -40,7 +40,7 @@ def before(input: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
 def after(
     input: torch.Tensor, diagonal: int = 0, *, bits: int | None = None, skip_loads: bool = False
 ) -> torch.Tensor:
-    """`torch.triu` on the GPU as the pull request left it. `bits=64` forces wide indices."""
+    """A reconstruction of `torch.triu` on the GPU after the pull request. `bits=64` forces wide indices."""
     diagonal = _checked(input, diagonal)
     result = input.new_empty(input.shape)
     grid = (math.ceil(input.numel() / BLOCK),)

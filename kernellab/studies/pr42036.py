@@ -24,7 +24,7 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def before(input: torch.Tensor, dim: int, *, tile: int = TILE) -> torch.Tensor:
-    """`torch.cumsum` of a vector on the GPU as it was before the pull request."""
+    """A reconstruction of `torch.cumsum` of a vector on the GPU before the pull request."""
     source, result = _source_and_result(input, dim, tile)
     scan(result, source, 0, source.numel(), tile)
     if source.is_cuda:
@@ -40,7 +40,7 @@ def after(
     tile: int = TILE,
     meanwhile: Callable[[int], object] = lambda start: None,
 ) -> torch.Tensor:
-    """The same as the pull request left it. `meanwhile` is called while an element is overwritten."""
+    """The same after the pull request. `meanwhile` is called while an element is overwritten."""
     source, result = _source_and_result(input, dim, tile)
     for start in range(0, source.numel(), _checked_chunk(chunk)):
         if start > 0:

@@ -26,12 +26,12 @@ BLOCK = 1024
 
 
 def before(tensors: Tensors, dim: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`torch.cat` on the GPU as it was before the pull request."""
+    """A reconstruction of `torch.cat` on the GPU before the pull request."""
     return concatenate(choose_before, tensors, dim, out)
 
 
 def after(tensors: Tensors, dim: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`torch.cat` on the GPU as the pull request left it."""
+    """A reconstruction of `torch.cat` on the GPU after the pull request."""
     return concatenate(choose_after, tensors, dim, out)
 
 

@@ -1,6 +1,7 @@
 """PyTorch pull request 87241: the guards of scaled dot-product attention on nested tensors.
 
-A reconstruction in Python of checks that were C++. It differs from the original:
+A reconstruction in Python of checks that were C++, from the pull request's page and from PyTorch's source on
+either side of it, not from its diff. It differs from the original:
 
 - Every version ends in the same kernel, `kernellab.varlen_attention`, so only the work before it differs.
 - A call that fails a guard raises, where the original fell back on unfused attention.
@@ -117,14 +118,17 @@ def unchecked(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> to
 def before(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_mask: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Attention on nested tensors as it was before the pull request."""
+    """A reconstruction of attention on nested tensors before the pull request."""
     return _attend(Call(query, key, value, attn_mask), guards_before, storage_before)
 
 
 def after(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_mask: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Attention on nested tensors as the pull request left it."""
+    """The same with the new storage check, as it was written for review, and a constant list of guards.
+
+    The merged check may differ. The list became a constant at about that time, perhaps in another change.
+    """
     return _attend(Call(query, key, value, attn_mask), guards_after, storage_after)
 
 

@@ -17,7 +17,7 @@ class Clock:
 
     def call(self, name, seconds, first=None):
         def advance():
-            self.now += first if first and name not in self.log else seconds
+            self.now += first if first and self.log.count(name) < 2 else seconds
             self.log.append(name)
 
         return advance
@@ -40,14 +40,14 @@ def test_contenders_take_turns_within_the_budget(clock):
     assert 0.25 < clock.now < 0.45
 
 
-def test_the_first_call_is_not_timed(clock):
+def test_the_first_two_calls_are_not_timed(clock):
     assert time_calls({"a": clock.call("a", 1e-3, first=5)}, "cpu")["a"].high_us == 1000
 
 
 def test_a_very_slow_call_is_timed_once(clock):
     timings = time_calls({"slow": clock.call("slow", 2), "fast": clock.call("fast", 1e-3)}, "cpu")
     assert (timings["slow"].us, timings["slow"].rounds, timings["fast"].rounds) == (2e6, 1, 11)
-    assert clock.log.count("slow") == 2
+    assert clock.log.count("slow") == 2 + 1
 
 
 def test_an_error_reaches_the_caller_and_the_collector_runs_again():
