@@ -164,8 +164,8 @@ EXERCISES = (
         statement="""
             Write the cure for transposed inputs. `copy_tile(tile, out, x)` copies one tile of 4 × 4 from the
             matrix `x` to `out`, which has the same shape. Both may have any strides. The checker calls it
-            once for each tile, from 0 up to `ceil(rows / 4) * ceil(columns / 4)`, in any order, as threads
-            would. Every element must be written by exactly one call.
+            once for each of the `math.ceil(rows / 4) * math.ceil(columns / 4)` tiles, which are numbered from
+            0. It does so in any order, as several cores would. Every element must be written by one call.
         """,
         hints=[
             "`divmod(tile, tiles_in_a_row)` tells you how far down and how far across the tile is.",

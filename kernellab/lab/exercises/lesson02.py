@@ -124,8 +124,9 @@ EXERCISES = (
         kind="pointers",
         statement="""
             Be one program of `copy_one`. `copy_block(program, out, x)` copies a block of 8 elements, by their
-            numbers, from `x` to `out`. Both have the same shape, of any rank, and strides of their own. The
-            checker starts `ceil(count / 8)` programs, in any order. Each element must be written by one.
+            numbers, from `x` to `out`. Both have the same shape, with any number of dims, and strides of
+            their own. The checker starts one program for every 8 of the `math.prod(x.shape)` elements, in any
+            order. Each element must be written by one of them.
         """,
         hints=[
             "Program 2 takes the numbers 16 to 23. Your `offset_of` finds each one, once for each tensor.",
@@ -141,18 +142,17 @@ EXERCISES = (
         name="copy-vector",
         kind="triton",
         statement="""
-            Your first Triton kernel. `copy_vector(out, x, block)` copies the vector `x`, which may have any
-            stride, to the contiguous `out`. The launch is written; finish the kernel, in which each program
-            takes `BLOCK` elements.
+            `copy_vector(out, x, block)` copies the vector `x`, which may have any stride, to the contiguous
+            `out`. The launch is written; finish the kernel, in which each program takes `BLOCK` elements.
         """,
         hints=[
             "`tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)` gives this program's element numbers.",
-            "`tl.load(pointers, mask=...)` and `tl.store(pointers, values, mask=...)` both need the mask.",
+            "Element `index` of `x` lies at `x + index * stride`. The load and the store both need the mask.",
         ],
         solution=copy_vector,
         explanation="""
             Take the mask off the load, and check again. Every value would still be right, and a comparison
-            with torch would pass. On a GPU, such a kernel works until a tensor ends where mapped memory does.
+            with torch would pass. On a GPU, such a kernel crashes only if no memory lies behind `x`.
         """,
         cases=_vectors,
         reference=lambda out, x, block: x,
@@ -168,17 +168,26 @@ EXERCISES = (
         """,
         hints=[
             """
-            Give each input a record: `x.data_ptr()`, where it starts in `out`, its number of elements, and
-            its two strides. `torch.tensor(records, device=out.device)` is your table.
+            Give each input a record of five numbers: `x.data_ptr()`, the offset at which it starts in `out`,
+            `x.numel()`, and its two strides. It starts after all the elements of the inputs before it.
+            `torch.tensor(records, device=out.device)` is your table.
             """,
-            "Give the grid a row, `tl.program_id(1)`, for each input. Make it as wide as the largest needs.",
+            """
+            Launch a grid of `(triton.cdiv(largest, block), len(inputs))`, where `largest` is the most
+            elements that any input has. A program's record then begins at `table + 5 * tl.program_id(1)`.
+            """,
             "`tl.load(record).to(out.dtype)` turns an address into a pointer of the same type as `out`.",
+            """
+            Number the input's elements as in `copy-vector`, and mask by its own count. Element `index` is in
+            row `index // columns` and column `index % columns`, and goes `index` places after its start.
+            """,
         ],
         solution=cat_rows,
         explanation="""
             Along dim 0, each input fills one stretch of the result, so only the source needs a division.
-            Sending the table makes the host wait for the GPU, which kernellab avoids. Pass the solution to
-            `lab.compiled` to see its other weakness: the compiler knows nothing of an address from a table.
+            This kernel has two weaknesses that kernellab's has not. Sending the table makes the host wait for
+            the GPU. And the compiler cannot know that an address from a table is aligned, so it loads one
+            element at a time.
         """,
         cases=_stacks,
         reference=lambda out, inputs, block: torch.cat(inputs),

@@ -131,8 +131,8 @@ EXERCISES = (
         ],
         solution=join,
         explanation="""
-            The rule is associative, so any scan can use it unchanged. It is not commutative, so a scan must
-            keep left and right apart. kernellab wraps each of its rules in this one.
+            The rule is associative, so any scan can use it unchanged. Swapping its two sides changes the
+            result, so a scan must keep left and right apart. `resets=` needs just such a rule.
         """,
         cases=_pairs,
         reference=lambda left, right: _summary(left, right),
@@ -147,7 +147,7 @@ EXERCISES = (
         """,
         hints=[
             "Write the tile's number in base `fan`. What does each digit count?",
-            "At each level, take the `tile % fan` elder siblings. Then go up to the parent, `tile // fan`.",
+            "Take the `tile % fan` earlier nodes of its own group. Then do the same for group `tile // fan`.",
         ],
         solution=nodes_before,
         explanation="""

@@ -212,7 +212,7 @@ EXERCISES = (
         hints=[
             "Start from `attend_kernel`. Its mask on the scores becomes a comparison of key and query.",
             "The loop can end with the tile of keys that begins where the program's queries do.",
-            'Pass `input_precision="ieee"` to `tl.dot`, or a GPU rounds its float32 inputs to 10 bits.',
+            'Pass `input_precision="ieee"` to `tl.dot`, or a GPU rounds its inputs to TF32.',
         ],
         solution=causal_attention,
         explanation="""
