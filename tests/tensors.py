@@ -2,10 +2,14 @@
 
 import math
 import sys
+from contextlib import contextmanager
 
+import pytest
 import torch
 
-from kernellab.runtime.cache import PlanCache
+from kernellab.ops.operation import Runner
+from kernellab.runtime.backends import interpreting
+from kernellab.runtime.cache import PlanCache, Thrift
 
 
 def values(*shape, dtype=torch.float32, device="cpu"):
@@ -32,9 +36,43 @@ def assert_same(actual, expected):
     assert torch.equal(bits(actual), bits(expected))
 
 
-def forget_plans(monkeypatch):
-    """Give every operation empty plan caches for the length of a test."""
+def _with_empty_caches(monkeypatch):
     for module in [module for name, module in sys.modules.items() if name.startswith("kernellab.ops.")]:
         for name, value in list(vars(module).items()):
             if isinstance(value, PlanCache):
                 monkeypatch.setattr(module, name, PlanCache())
+            elif isinstance(value, Runner):
+                monkeypatch.setattr(value, "_plans", PlanCache())
+
+
+def forget_plans(monkeypatch):
+    """For the length of a test, every operation starts with no plans and makes one at its first call."""
+    _with_empty_caches(monkeypatch)
+    plan_at_once(monkeypatch)
+
+
+def _always(*_):
+    return True
+
+
+def plan_at_once(monkeypatch):
+    monkeypatch.setattr(Thrift, "deserves_plan", _always)
+
+
+@contextmanager
+def without_plans():
+    """Calls go to the general kernels, unless those decline them."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        _with_empty_caches(monkeypatch)
+        monkeypatch.setattr(Thrift, "deserves_plan", lambda *_: False)
+        yield
+
+
+def on_both_routes(check):
+    """Runs a check with the general kernel, and then with the plan. The interpreter gets only the plan."""
+    if not interpreting.get() and Thrift.deserves_plan is not _always:
+        with without_plans():
+            check()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        plan_at_once(monkeypatch)
+        return check()

@@ -1,5 +1,6 @@
 """The rules of `out=`. Everything is checked before `out` is resized or written."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +15,10 @@ from kernellab.runtime.overlap import extent, may_overlap_itself
 
 
 def check_out_dtype(operation: str, result: torch.dtype, out: torch.dtype) -> None:
-    if not torch.can_cast(result, out):
-        raise TypeError(f"{operation}(): the result is {result}, which can't be cast to out's dtype, {out}")
+    if out != result:
+        raise RuntimeError(
+            f"{operation}(): Expected out tensor to have dtype {result}, but got {out} instead"
+        )
 
 
 def check_no_gradient(operation: str, tensors: Sequence[torch.Tensor]) -> None:
@@ -51,7 +54,7 @@ def check_no_self_overlap(operation: str, name: str, layout: Layout) -> None:
         )
 
 
-def check_none_in_transform(operation: str, out: torch.Tensor | None) -> None:
+def check_none_in_transform(operation: str, out: Any) -> None:
     if out is not None:
         raise NotImplementedError(
             f"{operation}(): out= cannot be used with torch.func or forward-mode gradients"
@@ -60,6 +63,7 @@ def check_none_in_transform(operation: str, out: torch.Tensor | None) -> None:
 
 def copy_traced(operation: str, result: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
     """`out=` as a tracer sees it."""
+    check_out_dtype(operation, result.dtype, out.dtype)
     if out.shape != result.shape:
         raise RuntimeError(
             f"{operation}(): out has shape {tuple(out.shape)} and the result {tuple(result.shape)}; "
@@ -103,14 +107,15 @@ def shares_memory(
     return bool(suspects)
 
 
-def resize(operation: str, out: torch.Tensor, target: Layout) -> None:
+def resize(operation: str, out: torch.Tensor, target: Layout) -> bool:
+    """Says whether it had to."""
     if out.shape == target.shape:
-        return
+        return False
     if out.numel():
         warnings.warn(
             f"{operation}(): An output with one or more elements was resized from {list(out.shape)} to "
             f"{list(target.shape)}. Pass an out of the right shape, or an empty one.",
-            stacklevel=5,
+            stacklevel=_frames_inside(),
         )
     shape, strides = out.shape, out.stride()
     try:
@@ -120,3 +125,12 @@ def resize(operation: str, out: torch.Tensor, target: Layout) -> None:
         out.as_strided_(shape, strides)
         raise
     out.as_strided_(target.shape, target.strides)
+    return True
+
+
+def _frames_inside() -> int:
+    """The stack level of the user's own line, as seen from our caller."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith("kernellab."):
+        frame, level = frame.f_back, level + 1
+    return level

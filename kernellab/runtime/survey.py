@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from kernellab.runtime.compat.torch_state import has_override
-from kernellab.runtime.layout import ALIGNMENT
+from kernellab.runtime.compat.torch_state import current_device, has_override, is_zero_tensor
+from kernellab.runtime.layout import ALIGNMENT, Layout
 from kernellab.runtime.loading import undisturbed
 
 Survey = tuple[Hashable, Any, bool]
@@ -20,6 +20,9 @@ Survey = tuple[Hashable, Any, bool]
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 _BEYOND_ANY_OFFSET = 1 << 42
+_FIELDS = 8
+_IS_CUDA = not torch.version.hip
+_QUANTIZED = {torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4}
 
 
 def survey(tensors: tuple[Any, ...]) -> Survey | None:
@@ -62,6 +65,41 @@ def fingerprint_of(tensor: torch.Tensor, address: int) -> tuple[Hashable, ...]:
     )
 
 
+def are_ordinary(tensors: Sequence[torch.Tensor], found: Survey) -> bool:
+    """Whether surveyed tensors hold their values plainly, in the memory of one device, which is current."""
+    fingerprint: Any = found[0]
+    first = tensors[0]
+    if not (first.is_cpu or (first.is_cuda and _IS_CUDA and first.get_device() == current_device())):
+        return False
+    if type(fingerprint) is bytes:
+        # The compiled survey has found that all have memory, and are of the first one's kind.
+        return not (first.is_conj() or first.is_neg() or first.is_quantized or first.is_nested)
+    if len(fingerprint) == 1:
+        return False
+    for at in range(0, len(fingerprint), _FIELDS):
+        _, shape, _, dtype, device, conjugated, negated, misalignment = fingerprint[at : at + _FIELDS]
+        if conjugated or negated or dtype in _QUANTIZED or device != fingerprint[4]:
+            return False
+        if misalignment < 0 and 0 not in shape:
+            return False
+    return True
+
+
+def with_memory(tensor: Any) -> Any:
+    """Real zeros in place of autograd's stand-in for them, which has no memory."""
+    return tensor.clone() if type(tensor) is torch.Tensor and is_zero_tensor(tensor) else tensor
+
+
+def fits_its_storage(tensor: torch.Tensor) -> bool:
+    """False if its storage has been shrunk or freed. A tensor that has no storage is refused elsewhere."""
+    try:
+        held, count = tensor.untyped_storage().nbytes(), tensor.numel()
+        span = count * tensor.itemsize if tensor.is_contiguous() else Layout.of(tensor).span
+    except RuntimeError:
+        return True
+    return not count or tensor.storage_offset() * tensor.itemsize + span <= held or is_zero_tensor(tensor)
+
+
 def overriders(operands: Sequence[Any]) -> list[Any]:
     """The tensor subclasses that get the first say in a call, through `__torch_function__`."""
     return [
@@ -77,6 +115,8 @@ def overriders(operands: Sequence[Any]) -> list[Any]:
 @functools.cache
 def _compiled_survey() -> Callable[[tuple[Any, ...]], Survey | None]:
     with undisturbed():
-        from kernellab.runtime.compat.tensor_fields import make_survey
-
+        try:
+            from kernellab.runtime.compat.tensor_fields import make_survey
+        except (ImportError, RuntimeError):  # A call on a GPU can do without Numba.
+            return survey_in_python
         return make_survey() or survey_in_python

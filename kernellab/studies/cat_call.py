@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from kernellab.ops.cat.eager import read_layouts, survey_checked
-from kernellab.ops.cat.result import describe_result
+from kernellab.ops.cat.plan import describe_result
 from kernellab.runtime.arguments import as_integer, check_strided
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.compat.torch_state import current_device
 from kernellab.runtime.layout import Layout, dense_strides, merge_dims
+from kernellab.runtime.survey import survey
 
 Tensors = Sequence[torch.Tensor]
 
@@ -74,7 +74,12 @@ def concatenate(choose: Callable[[Job], Run], tensors: Tensors, dim: int, out: A
         dim = as_integer("cat", "dim", dim)
     if not isinstance(tensors, list | tuple):
         raise TypeError(f"cat(): tensors must be a list or tuple, but got {type(tensors).__name__}")
-    fingerprint, addresses, tracked = survey_checked(tuple(tensors))
+    found = survey(tuple(tensors))
+    fingerprint, addresses, tracked = found or (
+        read_layouts(tensors),
+        [one.data_ptr() for one in tensors],
+        True,
+    )
     if tracked and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise NotImplementedError("cat(): a study computes no gradients, but an input requires one")
     if tensors and tensors[0].is_cuda and tensors[0].get_device() != current_device():
@@ -95,6 +100,12 @@ def concatenate(choose: Callable[[Job], Run], tensors: Tensors, dim: int, out: A
     if 0 not in layout.shape:
         run(out.data_ptr(), addresses)
     return out
+
+
+def read_layouts(tensors: Tensors) -> tuple[Layout, ...]:
+    for index, tensor in enumerate(tensors):
+        check_strided("cat", f"tensors[{index}]", tensor)
+    return tuple(map(Layout.of, tensors))
 
 
 def describe_job(tensors: Tensors, dim: int) -> Job:

@@ -7,7 +7,8 @@ import kernellab as kl
 from kernellab import bench
 from kernellab.bench import Measurement, Timing, replay
 from kernellab.bench.ranking import Ranking, Replayed, rank_sites
-from kernellab.ops.triangular import eager
+from kernellab.ops.triangular.api import FAMILY
+from kernellab.ops.triangular.plan import Triangle
 from kernellab.runtime.cache import forget_plans
 from tests.bench.results import results, row, timed
 
@@ -96,9 +97,9 @@ def test_sampling_keeps_every_call():
 
 def test_forgotten_plans_are_made_again():
     x = torch.ones(3, 3)
-    first = eager.prepare(x, 0, True)[0]
+    first = FAMILY.prepare((x,), Triangle(0, True))
     forget_plans()
-    assert eager.prepare(x, 0, True)[0] is not first
+    assert FAMILY.prepare((x,), Triangle(0, True)) is not first
 
 
 def test_an_empty_recording_says_so():

@@ -3,19 +3,17 @@
 import pytest
 import torch
 
-from kernellab.ops.triangular.plan import plan_triangle
 from kernellab.runtime.layout import Layout
+from tests.ops.triangular.cases import gpu_variant
 
 pytestmark = pytest.mark.triton
 
 
 @pytest.fixture
 def variant(tmp_path, monkeypatch):
-    from kernellab.ops.triangular.gpu import variant_of
-
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     layout = Layout((3, 3), (3, 1), torch.float32, torch.device("cuda", 0))
-    return variant_of(plan_triangle(None, layout, 0, True).route.work)
+    return gpu_variant(layout, in_place=True)
 
 
 @pytest.mark.parametrize(
@@ -45,14 +43,14 @@ def test_each_card_and_each_setting_is_compiled_for(variant):
 def test_a_compiled_kernel_has_one_key_whatever_was_hashed_before(monkeypatch):
     import triton
 
-    from kernellab.ops.triangular import gpu_indexing, gpu_kernels
+    from kernellab.ops.triangular.gpu import indexing, kernels
     from kernellab.runtime.gpu.variant import source_key
 
     def key_after(*others):
-        for function in (*vars(gpu_indexing).values(), *vars(gpu_kernels).values()):
+        for function in (*vars(indexing).values(), *vars(kernels).values()):
             if isinstance(function, triton.JITFunction):
                 monkeypatch.setattr(function, "hash", None)
                 monkeypatch.setattr(function, "used_global_vals", {})
-        return [source_key(kernel) for kernel in (*others, gpu_kernels.mask_elements)][-1]
+        return [source_key(kernel) for kernel in (*others, kernels.mask_elements)][-1]
 
-    assert key_after() == key_after(gpu_kernels.mask_tiles)
+    assert key_after() == key_after(kernels.mask_tiles)

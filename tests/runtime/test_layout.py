@@ -63,10 +63,10 @@ def test_guards_stop_at_the_first_failure_and_explain_only_when_asked():
     assert path.refusal(None) == "second: because"
 
 
-def test_the_plan_cache_is_bounded_by_entries_and_by_tensors():
-    cache = PlanCache(most_entries=3, most_tensors=100)
+def test_the_plan_cache_is_bounded_by_entries_and_by_bytes():
+    cache = PlanCache(most_entries=3, most_bytes=100_000)
     for key in range(5):
         cache.put(key, str(key), 1)
     assert [cache.get(key) for key in range(5)] == [None, None, "2", "3", "4"]
-    cache.put("large", "kept", 500)
+    cache.put("large", "kept", 1, table_bytes=90_000)
     assert (len(cache), cache.get("large")) == (1, "kept")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from kernellab.ops.triangular import eager as triangles
+from kernellab.ops.triangular.api import FAMILY
 from kernellab.runtime import cache, loading
 from tests.stress.calls import DEVICES, FAMILIES, THREADED, make_call
 from tests.stress.children import in_child
@@ -115,7 +115,7 @@ def fork_while_a_thread_is_busy():
     os.register_at_fork(before=forking.set)
 
     def compile_and_plan():
-        with triangles._prepared._lock:
+        with FAMILY._plans._lock:
             with loading.undisturbed():
                 busy.set()
                 forking.wait()

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernellab.lab.sweeps.settings import LAYOUTS, laid_out, parse_shape, suite_rows
 from kernellab.lab.sweeps.sweep import Functions, Grid, Sweep, UnfitError
-from kernellab.ops.triangular.walk import count_kept
+from kernellab.ops.triangular.loops import count_kept
 from kernellab.studies import pr21067
 from kernellab.workloads import TensorSpec, Workload
 from kernellab.workloads.drawing import draw

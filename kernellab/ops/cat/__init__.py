@@ -1,4 +1,8 @@
-"""Concatenation."""
+"""Concatenation.
+
+Read `api`, then `gpu/general` or `cpu/general`: one short kernel for any strides, which serves small calls.
+Layouts that come again get a `plan`, whose tuned kernels are those of `ops/copy`.
+"""
 
 import torch
 

@@ -1,19 +1,17 @@
-"""`kl.cat`: checks the arguments, and sends the call to autograd, a tracer, or straight to the kernels."""
+"""`kl.cat`: its arguments, and the parts that it gives the skeleton."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.overrides import handle_torch_function
 
-from kernellab.ops.cat.eager import Tensors, cat_new, cat_out, prepare, prepare_out, survey_checked
-from kernellab.ops.cat.grad import Cat, transformed_cat
-from kernellab.ops.cat.library import cat_traced
-from kernellab.runtime import out as out_rules
+from kernellab.ops.cat.autograd import DERIVATIVES
+from kernellab.ops.cat.plan import Join, describe, plan_cat
+from kernellab.ops.operation import Family, general_kernels
 from kernellab.runtime.arguments import as_integer, check_is_tensor
-from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 from kernellab.runtime.explanation import Explanation
-from kernellab.runtime.survey import overriders, survey
+from kernellab.runtime.survey import survey
 
 
 def cat(
@@ -33,44 +31,34 @@ def cat(
     """
     if type(dim) is not int or axis is not None or type(tensors) not in (list, tuple) or not tensors:
         dim = _check_arguments(tensors, dim, axis)
-    tensors = tuple(tensors)
-    if out is None and is_plain_call():
-        found = survey(tensors)
-        if found is not None:
-            fingerprint, addresses, tracked = found
-            if tracked and _needs_gradient(tensors):
-                return Cat.apply(dim, *tensors)
-            return prepare(tensors, fingerprint, dim).into_new(addresses)
-    return _cat_slowly(tensors, dim, out)
+    if out is None:
+        return FAMILY.call(tuple(tensors), Join(dim, None))
+    return FAMILY.call(tuple(tensors), *_into(dim, out))
 
 
-def _cat_slowly(tensors: Tensors, dim: int, out: torch.Tensor | None) -> Any:
-    traced = is_traced()
-    if not traced and (subclassed := overriders(tensors if out is None else (*tensors, out))):
-        return handle_torch_function(cat, subclassed, tensors, dim, out=out)
-    if out is not None and not traced and not in_transform():
-        cat_out(tensors, dim, out)
-        return out
-    _check_are_tensors(tensors, out)
-    # Before tracers: the operator has no forward derivative, and torch would silently take it for zero.
-    if in_transform():
-        out_rules.check_none_in_transform("cat", out)
-        return transformed_cat(dim, *tensors)
-    if traced:
-        return cat_traced(tensors, dim, out)
-    return Cat.apply(dim, *tensors) if _needs_gradient(tensors) else cat_new(tensors, dim)
+FAMILY = Family(
+    schema="cat(Tensor[] tensors, SymInt dim, ScalarType? dtype) -> Tensor",
+    settings=Join,
+    describe=describe,
+    general=general_kernels("cat"),
+    plan=plan_cat,
+    derivatives=DERIVATIVES,
+    public_call=lambda tensors, join, out: functools.partial(cat, tensors, join.dim, out=out),
+    name_input="tensors[{}]".format,
+    survey=survey,
+)
 
 
 def explain_cat(
     tensors: Sequence[torch.Tensor], dim: int = 0, *, out: torch.Tensor | None = None, axis: int | None = None
 ) -> Explanation:
     dim = _check_arguments(tensors, dim, axis)
-    tensors = tuple(tensors)
-    found = survey_checked(tensors)
-    if out is None:
-        return prepare(tensors, found[0], dim).plan.explain()
-    prepared, target, staged = prepare_out(tensors, found, dim, out)
-    return prepared.plan.explain(out_rules.notes(out, target, staged))
+    return FAMILY.explain(tuple(tensors), *((Join(dim, None), ()) if out is None else _into(dim, out)))
+
+
+def _into(dim: int, out: torch.Tensor) -> tuple[Join, tuple[torch.Tensor]]:
+    check_is_tensor("cat", "out", out)
+    return Join(dim, out.dtype), (out,)
 
 
 def _check_arguments(tensors: Any, dim: Any, axis: Any) -> int:
@@ -84,18 +72,3 @@ def _check_arguments(tensors: Any, dim: Any, axis: Any) -> int:
     if axis is not None and dim != 0:
         raise TypeError(f"cat(): axis is another name for dim, but got both: dim={dim!r} and axis={axis!r}")
     return as_integer("cat", "dim", dim) if axis is None else as_integer("cat", "axis", axis)
-
-
-def _check_are_tensors(tensors: Tensors, out: Any) -> None:
-    for index, tensor in enumerate(tensors):
-        check_is_tensor("cat", f"tensors[{index}]", tensor)
-    if out is not None:
-        check_is_tensor("cat", "out", out)
-
-
-def _needs_gradient(tensors: Tensors) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return True
-    return False

@@ -1,97 +1,80 @@
-"""The plan of a concatenation: all that can be decided from layouts alone."""
+"""What the layouts alone decide about a concatenation: its result, its errors, and its copies."""
 
-import math
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from kernellab.ops.cat import plan_cpu, plan_gpu, plan_gpu_paths
-from kernellab.ops.cat.moves import Ints, Moves, moves_of, moves_of_contiguous
-from kernellab.ops.cat.result import describe_result
-from kernellab.ops.cat.routing import Route, refusals
-from kernellab.runtime.backends import backend_name
-from kernellab.runtime.explanation import Explanation, Step
+from kernellab.ops.copy.plan import CpuPlan, GpuPlan, plan_copies
+from kernellab.runtime.arguments import check_same_device, wrap_dim
 from kernellab.runtime.layout import Layout, dense_strides, suggests_channels_last
+from kernellab.runtime.plans import Call
 
 
-@dataclass(frozen=True)
-class Plan:
-    backend: str
-    target: Layout
+class Join(NamedTuple):
     dim: int
-    loops: tuple[plan_cpu.Loop, ...] = ()
-    launches: tuple[plan_gpu.Launch, ...] = ()
+    dtype: torch.dtype | None
+    """That of `out`, if there is one."""
 
-    def explain(self, notes: tuple[str, ...] = ()) -> Explanation:
-        family = plan_cpu if self.backend == "cpu" else plan_gpu_paths
-        routes = [found for loop in self.loops for found in loop.routes]
-        routes += [launch.route for launch in self.launches]
-        steps = [*map(_loop_step, self.loops), *map(_launch_step, self.launches)]
-        dtype = str(self.target.dtype).removeprefix("torch.")
-        result = f"{dtype} {self.target.shape} with strides {self.target.strides}"
-        refused = tuple(refusals(family.PATHS, routes))
-        return Explanation("cat", self.backend, result, tuple(steps), refused, notes)
+    @property
+    def name(self) -> str:
+        return "cat"
 
 
-def plan_cat(inputs: Sequence[Layout], dim: int, target: Layout | None = None) -> Plan:
-    """Plan for a new result, or for an existing `target` of the result's shape."""
-    result, dim = describe_result(inputs, dim)
-    target = target or result
-    return _schedule(moves_of(inputs, dim, target), target, dim)
+def plan_cat(call: Call) -> CpuPlan | GpuPlan:
+    (target,) = call.targets
+    return plan_copies(call.inputs, call.settings.dim % len(target.shape), target)
 
 
-def plan_contiguous(first: Layout, misalignments: Ints, sizes: Ints, strides: Ints, dim: int) -> Plan | None:
-    """A quicker `plan_cat` for many contiguous inputs like `first`; None if they are anything else.
-
-    Ragged batches have new lengths on every call, so for them the cost of planning is the cost of the call.
-    """
-    rank = len(first.shape)
-    if not -rank <= dim < rank or first.conjugated or first.negated:
-        return None
-    dim %= rank
-    differs = sizes != sizes[0]
-    differs[:, dim] = False
-    expected = np.ones_like(sizes)
-    expected[:, :-1] = np.multiply.accumulate(sizes[:, :0:-1], axis=1)[:, ::-1]
-    differs |= (strides != expected) & (sizes > 1)
-    lengths = sizes[:, dim]
-    if differs.any() or misalignments.min() < 0 or suggests_channels_last(first.shape, first.strides):
-        return None
-    shape = (*first.shape[:dim], int(lengths.sum()), *first.shape[dim + 1 :])
-    target = Layout(shape, dense_strides(shape), first.dtype, first.device)
-    return _schedule(moves_of_contiguous(lengths, misalignments, dim, target), target, dim)
+def describe(inputs: Sequence[Layout], join: Join) -> tuple[Layout]:
+    result, _ = describe_result(inputs, join.dim)
+    if join.dtype is None:
+        return (result,)
+    if not torch.can_cast(result.dtype, join.dtype):
+        raise TypeError(
+            f"cat(): the result is {result.dtype}, which can't be cast to out's dtype, {join.dtype}"
+        )
+    return (result._replace(dtype=join.dtype),)
 
 
-def _schedule(batches: Sequence[Moves], target: Layout, dim: int) -> Plan:
-    backend = backend_name(target.device)
-    if backend == "meta" or not math.prod(target.shape):
-        return Plan(backend, target, dim)
-    if backend == "cpu":
-        return Plan(backend, target, dim, loops=plan_cpu.plan_loops(batches))
-    return Plan(backend, target, dim, launches=plan_gpu.plan_launches(batches))
+def _shaping_inputs(shapes: Sequence[Any]) -> list[int]:
+    """All inputs but the legacy empty ones: a tensor of shape (0,) may stand beside any shape."""
+    if all(len(shape) == 1 for shape in shapes):
+        return list(range(len(shapes)))
+    return [index for index, shape in enumerate(shapes) if len(shape) != 1 or shape[0] != 0]
 
 
-def _step(routes: Sequence[Route], workers: int, details: dict[str, str], more: str = "") -> Step:
-    parts = [
-        details[path.name] + ("" if moves.conversion.is_plain else f", {moves.conversion}")
-        for path, moves in routes
-    ]
-    return Step(
-        path=" + ".join(dict.fromkeys(path.name for path, _ in routes)),
-        inputs=len(np.unique(np.concatenate([moves.inputs for _, moves in routes]))),
-        workers=workers,
-        bytes=sum(int(moves.bytes.sum()) for _, moves in routes),
-        detail="; ".join(parts) + more,
-    )
+def describe_result(inputs: Sequence[Layout], dim: int) -> tuple[Layout, int]:
+    """The layout of the result, and `dim` counted from the front. Sizes may be symbolic."""
+    for index, layout in enumerate(inputs):
+        if not layout.shape:
+            raise RuntimeError(f"cat(): zero-dimensional tensor (at position {index}) cannot be concatenated")
+        if layout.device != inputs[0].device:
+            check_same_device("cat", f"tensors[{index}]", layout.device, "tensors[0]", inputs[0].device)
+    dtype = functools.reduce(torch.promote_types, dict.fromkeys(layout.dtype for layout in inputs))
 
+    shaping = _shaping_inputs([layout.shape for layout in inputs])
+    model = inputs[shaping[0]].shape
+    # Torch checks no dim when every input is a legacy empty tensor.
+    unchecked = dim not in (0, -1) and len(model) == 1 and all(layout.shape == (0,) for layout in inputs)
+    dim = 0 if unchecked else wrap_dim("cat", dim, len(model))
+    before, after = model[:dim], model[dim + 1 :]
+    length = 0
+    for index in shaping:
+        shape = inputs[index].shape
+        if len(shape) != len(model) or shape[:dim] != before or shape[dim + 1 :] != after:
+            rule = (
+                "Tensors must have same number of dimensions"
+                if len(shape) != len(model)
+                else f"Sizes of tensors must match except in dimension {dim}"
+            )
+            raise RuntimeError(
+                f"cat(): {rule}, but tensors[{index}] has shape {shape} "
+                f"and tensors[{shaping[0]}] has shape {model}"
+            )
+        length += shape[dim]
 
-def _loop_step(loop: plan_cpu.Loop) -> Step:
-    return _step(loop.routes, max(1, min(loop.parts, torch.get_num_threads())), plan_cpu.DETAILS)
-
-
-def _launch_step(launch: plan_gpu.Launch) -> Step:
-    where = "an uploaded table" if launch.needs_table else "kernel arguments"
-    more = f"; {8 * launch.records.itemsize}-bit indices; layouts in {where}"
-    return _step([launch.route], launch.programs, plan_gpu_paths.DETAILS, more)
+    shape = (*before, length, *after)
+    channels_last = all(suggests_channels_last(layout.shape, layout.strides) for layout in inputs)
+    return Layout(shape, dense_strides(shape, channels_last), dtype, inputs[0].device), dim

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.ops.cat import eager as cat
+from kernellab.ops.operation import copy_into
 from kernellab.ops.scan.eager import PreparedScan, prepare, scan_new
 from kernellab.ops.scan.rules import ARITHMETIC, EXTREMES
 from kernellab.runtime import out as out_rules
@@ -92,7 +92,7 @@ def scan_out(
         return scan_out(operation, input, dim, dtype, reverse, outs)
     if staged:
         for result, out in zip(results, outs, strict=True):
-            cat.cat_out((result[None],), 0, out[None])
+            copy_into(result, out)
     else:
         prepared.into((input.data_ptr(), 0, outs[-1].data_ptr()), outs[0].data_ptr())
     return torch.autograd.graph.increment_version(outs)

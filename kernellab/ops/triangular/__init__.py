@@ -1,4 +1,8 @@
-"""The upper and lower triangles of matrices."""
+"""The upper and lower triangles of matrices.
+
+Read `api`, then `gpu/general` or `cpu/general`: one short kernel for any strides, which serves small calls.
+Layouts that come again get a `plan`. It sees the call as `loops`, and picks among the tuned `kernels`.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,24 +1,24 @@
-"""`kl.triu`, `kl.tril` and their in-place forms: checks, then autograd, a tracer or the kernels."""
+"""`kl.triu`, `kl.tril` and their in-place forms: their arguments, and their parts of the skeleton."""
 
+import functools
 from typing import Any
 
 import torch
 from torch.overrides import handle_torch_function
 
-from kernellab.ops.triangular.eager import (
-    check_out_dtype,
-    prepare,
-    prepare_in_place,
-    prepare_out,
-    triangle_out,
-)
-from kernellab.ops.triangular.grad import AboutToZero, triangle
-from kernellab.ops.triangular.library import describe_traced, in_place_operator
-from kernellab.ops.triangular.plan import name_of
-from kernellab.runtime import out as out_rules
+from kernellab.ops.differentiation import describe_traced
+from kernellab.ops.operation import Family, Runner, general_kernels
+from kernellab.ops.triangular.autograd import DERIVATIVES, AboutToZero
+from kernellab.ops.triangular.plan import InPlace, Triangle, describe, describe_in_place, plan_triangle
 from kernellab.runtime.arguments import as_integer, check_is_tensor
-from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
+from kernellab.runtime.compat.torch_state import (
+    check_no_forward_gradients,
+    in_transform,
+    is_plain_call,
+    is_traced,
+)
 from kernellab.runtime.explanation import Explanation
+from kernellab.runtime.out import check_writable
 from kernellab.runtime.survey import PLAIN_TYPES, overriders
 
 _increment_version = torch.autograd.graph.increment_version
@@ -35,113 +35,110 @@ def triu(input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = N
     Returns:
         A contiguous tensor, or `out`.
     """
-    if out is None and _goes_straight(input, diagonal):
-        prepared, address = prepare(input, diagonal, True)
-        return prepared.into_new(address)
-    return _slowly(input, diagonal, True, out)
+    if out is None and type(diagonal) is int:
+        return FAMILY.call((input,), Triangle(diagonal, True))
+    return FAMILY.call(*_checked(input, Triangle(diagonal, True), out))
 
 
 def tril(input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
     """The lower triangle, as `torch.tril` gives it: like `triu`, but keeping `column - row <= diagonal`."""
-    if out is None and _goes_straight(input, diagonal):
-        prepared, address = prepare(input, diagonal, False)
-        return prepared.into_new(address)
-    return _slowly(input, diagonal, False, out)
+    if out is None and type(diagonal) is int:
+        return FAMILY.call((input,), Triangle(diagonal, False))
+    return FAMILY.call(*_checked(input, Triangle(diagonal, False), out))
 
 
 def triu_(input: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
     """`triu` in place, as `Tensor.triu_`. It writes only the zeros, and returns `input`."""
-    return _in_place(input, diagonal, True)
+    return _in_place(input, InPlace(diagonal, True))
 
 
 def tril_(input: torch.Tensor, diagonal: int = 0) -> torch.Tensor:
     """`tril` in place, as `Tensor.tril_`. It writes only the zeros, and returns `input`."""
-    return _in_place(input, diagonal, False)
+    return _in_place(input, InPlace(diagonal, False))
 
 
-def _goes_straight(input: Any, diagonal: Any) -> bool:
-    return (
-        is_plain_call()
-        and type(input) in PLAIN_TYPES
-        and type(diagonal) is int
-        and not (input.requires_grad and torch.is_grad_enabled())
-    )
-
-
-def _slowly(input: torch.Tensor, diagonal: int, upper: bool, out: torch.Tensor | None) -> Any:
-    operation = name_of(upper)
-    diagonal = _check_arguments(operation, input, diagonal, out)
-    traced = is_traced()
-    if not traced and (subclassed := overriders((input, out))):
-        return handle_torch_function(triu if upper else tril, subclassed, input, diagonal, out=out)
-    if in_transform():
-        out_rules.check_none_in_transform(operation, out)
-        describe_traced(operation, input)
-    if out is None:
-        return triangle(input, diagonal, upper)
-    if traced:
-        check_out_dtype(operation, input, out)
-        out_rules.check_no_gradient(operation, (input, out))
-        return out_rules.copy_traced(operation, triangle(input, diagonal, upper), out)
-    triangle_out(input, diagonal, upper, out)
-    return out
-
-
-def _in_place(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
-    if not _goes_straight(input, diagonal):
-        return _in_place_slowly(input, diagonal, upper)
-    prepared, address = prepare_in_place(input, diagonal, upper)
-    prepared.into(address, address)
-    _increment_version(input)
-    return input
-
-
-def _in_place_slowly(input: torch.Tensor, diagonal: int, upper: bool) -> Any:
-    operation = name_of(upper, True)
-    diagonal = _check_arguments(operation, input, diagonal, None)
-    traced = is_traced()
-    if not traced and overriders((input,)):
-        return handle_torch_function(triu_ if upper else tril_, (input,), input, diagonal)
-    tracked = input.requires_grad and torch.is_grad_enabled()
-    # Only torch.compile traces again when gradients are wanted later.
-    retraced = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
-    if in_transform() or (traced and (tracked or not retraced)):
-        # An operator that mutates cannot have a derivative, and `torch.func` follows only torch's own writes.
-        if in_transform():
-            describe_traced(operation, input)
-        return input.copy_(triangle(input, diagonal, upper))
-    if traced:
-        in_place_operator(input, diagonal, upper)
-        return input
-    prepared, address = prepare_in_place(input, diagonal, upper)
-    if tracked:
-        AboutToZero.apply(input, diagonal, upper)
-    else:
-        _increment_version(input)
-    prepared.into(address, address)
-    return input
+FAMILY = Family(
+    schema="triangle(Tensor input, SymInt diagonal, bool upper) -> Tensor",
+    settings=Triangle,
+    describe=describe,
+    general=general_kernels("triangular"),
+    plan=plan_triangle,
+    derivatives=DERIVATIVES,
+    public_call=lambda tensors, triangle, out: functools.partial(
+        triu if triangle.upper else tril, *tensors, triangle.diagonal, out=out
+    ),
+    out_may_be_input=True,
+)
+IN_PLACE = Runner(describe=describe_in_place, general=FAMILY.general, plan=plan_triangle)
 
 
 def explain_triangle(
     upper: bool, /, input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = None
 ) -> Explanation:
-    operation = name_of(upper)
-    diagonal = _check_arguments(operation, input, diagonal, out)
-    if out is None:
-        return prepare(input, diagonal, upper)[0].plan.explain(operation)
-    prepared, target, staged = prepare_out(input, diagonal, upper, out)
-    return prepared.plan.explain(operation, out_rules.notes(out, target, staged))
+    return FAMILY.explain(*_checked(input, Triangle(diagonal, upper), out))
 
 
 def explain_in_place(upper: bool, /, input: torch.Tensor, diagonal: int = 0) -> Explanation:
-    operation = name_of(upper, True)
-    diagonal = _check_arguments(operation, input, diagonal, None)
-    return prepare_in_place(input, diagonal, upper)[0].plan.explain(operation)
+    tensors, triangle, _ = _checked(input, InPlace(diagonal, upper), None)
+    check_writable(triangle.name, input, "input")
+    return IN_PLACE.explain(tensors, triangle)
 
 
-def _check_arguments(operation: str, input: Any, diagonal: Any, out: Any) -> Any:
-    check_is_tensor(operation, "input", input)
+def _checked(input: Any, triangle: Triangle, out: Any) -> tuple[Any, Triangle, Any]:
+    check_is_tensor(triangle.name, "input", input)
     if out is not None:
-        check_is_tensor(operation, "out", out)
+        check_is_tensor(triangle.name, "out", out)
     # Making a symbolic diagonal an int would compile the caller again for each value.
-    return diagonal if type(diagonal) in (int, torch.SymInt) else as_integer(operation, "diagonal", diagonal)
+    if type(triangle.diagonal) not in (int, torch.SymInt):
+        triangle = type(triangle)(as_integer(triangle.name, "diagonal", triangle.diagonal), triangle.upper)
+    return (input,), triangle, () if out is None else (out,)
+
+
+def _in_place(input: torch.Tensor, triangle: Triangle) -> Any:
+    is_plain = is_plain_call() and type(input) in PLAIN_TYPES and type(triangle.diagonal) is int
+    if not is_plain or input.requires_grad:
+        return _in_place_slowly(input, _checked(input, triangle, None)[1])
+    _zero(input, triangle)
+    _increment_version(input)
+    return input
+
+
+def _zero(input: torch.Tensor, triangle: Triangle) -> None:
+    check_writable(triangle.name, input, "input")
+    IN_PLACE.run((input,), triangle)
+
+
+def _in_place_slowly(input: torch.Tensor, triangle: Triangle) -> Any:
+    traced, copying = is_traced(), Triangle(triangle.diagonal, triangle.upper)
+    if not traced and overriders((input,)):
+        return handle_torch_function(triu_ if triangle.upper else tril_, (input,), input, triangle.diagonal)
+    tracked = input.requires_grad and torch.is_grad_enabled()
+    # Only torch.compile traces again when gradients are wanted later.
+    retraced = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    if in_transform() or (traced and (tracked or not retraced)):
+        # An operator that mutates cannot have a derivative, and `torch.func` follows only torch's own writes.
+        return input.copy_(FAMILY.call((input,), copying))
+    if traced:
+        _in_place_operator(input, triangle.diagonal, triangle.upper)
+    elif tracked:
+        # All that can raise comes before autograd records the call, and that before any write.
+        check_writable(triangle.name, input, "input")
+        IN_PLACE.check((input,), triangle)
+        AboutToZero.apply(input, FAMILY, copying)
+        _zero(input, triangle)
+    else:
+        _zero(input, triangle)
+        _increment_version(input)
+    return input
+
+
+@torch.library.custom_op("kernellab::triangle_", mutates_args=("input",))
+def _in_place_operator(input: torch.Tensor, diagonal: int, upper: bool) -> None:
+    triangle = InPlace(diagonal, upper)
+    check_no_forward_gradients(triangle.name)
+    _zero(input, triangle)
+
+
+@_in_place_operator.register_fake
+def _fake_in_place(input: torch.Tensor, diagonal: int, upper: bool) -> None:
+    describe_traced(FAMILY, (input,), InPlace(diagonal, upper))

@@ -1,92 +1,140 @@
-"""The plan of a `triu` or `tril`: all that can be decided from layouts alone."""
+"""What the layouts alone decide about a `triu` or `tril`: its result, its errors, and its tuned kernel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
-from kernellab.ops.cat import plan as cat_plan
-from kernellab.ops.triangular import plan_cpu, plan_gpu
-from kernellab.ops.triangular.walk import Walk, walk_of
-from kernellab.runtime.backends import backend_name
-from kernellab.runtime.explanation import Explanation, Refusal, Step
+from kernellab.ops.copy.plan import plan_copy
+from kernellab.ops.triangular.cpu import plan as cpu_plan
+from kernellab.ops.triangular.gpu import plan as gpu_plan
+from kernellab.ops.triangular.loops import LoopNest, loop_nest
+from kernellab.runtime.backends import load_with_triton
+from kernellab.runtime.explanation import Refusal, Step
 from kernellab.runtime.guards import Path
 from kernellab.runtime.layout import Layout, dense_strides
+from kernellab.runtime.loading import load
+from kernellab.runtime.out import check_no_self_overlap
+from kernellab.runtime.plans import Call, Plan, Run, Work
 
-# Zero bits must be the number zero, and an element must be one number.
-_WITHOUT_ZEROS = (torch.float8_e8m0fnu, torch.float4_e2m1fn_x2)
-
-
-@dataclass(frozen=True)
-class Route:
-    path: Path[Walk]
-    walk: Walk
-    work: plan_cpu.Loop | plan_gpu.Launch
+WITHOUT_ZEROS = {getattr(torch, name, None) for name in ("float8_e8m0fnu", "float4_e2m1fn_x2")}
+"""Zero bits must be the number zero, and an element must be one number."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    backend: str
-    target: Layout
-    route: Route | None = None
-    resolving: cat_plan.Plan | None = None
-    """For a lazily conjugated or negated input: the copy that applies the signs, before zeroing in place."""
+class Triangle(NamedTuple):
+    diagonal: int
+    upper: bool
 
-    def explain(self, operation: str, notes: tuple[str, ...] = ()) -> Explanation:
-        steps = self.resolving.explain().launches if self.resolving else ()
-        if self.resolving:
-            notes = ("the input is a lazy view: it is copied with its signs, then zeroed in place", *notes)
-        dtype = str(self.target.dtype).removeprefix("torch.")
-        result = f"{dtype} {self.target.shape} with strides {self.target.strides}"
-        if self.route is None:
-            return Explanation(operation, self.backend, result, steps, (), notes)
-        refused = tuple(
-            Refusal(path.name, path.refusal(self.route.walk) or "an earlier path serves this input")
-            for path in (plan_cpu.PATHS if self.backend == "cpu" else plan_gpu.PATHS)
-            if path is not self.route.path
-        )
-        return Explanation(operation, self.backend, result, (*steps, _step(self.route)), refused, notes)
+    @property
+    def name(self) -> str:
+        return "triu" if self.upper else "tril"
 
 
-def name_of(upper: bool, in_place: bool = False) -> str:
-    return ("triu" if upper else "tril") + "_" * in_place
+class InPlace(Triangle):
+    @property
+    def name(self) -> str:
+        return "triu_" if self.upper else "tril_"
 
 
-def describe_result(operation: str, source: Layout) -> Layout:
-    """The layout of a new result, which is contiguous whatever the input is. Sizes may be symbolic."""
+def describe(inputs: Sequence[Layout], triangle: Triangle) -> tuple[Layout]:
+    """A new result is contiguous whatever the input is. Sizes and the diagonal may be symbolic."""
+    (source,), name = inputs, triangle.name
+    if type(triangle.diagonal) is int and not -(2**63) <= triangle.diagonal < 2**63:
+        raise ValueError(f"{name}(): diagonal must fit 64 bits, but got {triangle.diagonal}")
     if len(source.shape) < 2:
         raise RuntimeError(
-            f"{operation}(): input tensor must have at least 2 dimensions, but has shape {source.shape}"
+            f"{name}(): input tensor must have at least 2 dimensions, but has shape {source.shape}"
         )
-    if source.dtype in _WITHOUT_ZEROS:
-        raise NotImplementedError(f"{operation}(): input is {source.dtype}, which cannot hold a single zero")
-    return Layout(source.shape, dense_strides(source.shape), source.dtype, source.device)
+    if source.dtype in WITHOUT_ZEROS:
+        raise NotImplementedError(f"{name}(): input is {source.dtype}, which cannot hold a single zero")
+    return (Layout(source.shape, dense_strides(source.shape), source.dtype, source.device),)
 
 
-def plan_triangle(source: Layout | None, target: Layout, diagonal: int, upper: bool) -> Plan:
-    """Plan for a `target` of the source's shape and dtype. Without a source, it is zeroed in place."""
-    backend = backend_name(target.device)
-    if backend == "meta" or 0 in target.shape:
-        return Plan(backend, target)
-    resolving = None
-    if source and (source.conjugated or source.negated):
-        resolving, source = cat_plan.plan_cat([source], 0, target), None
-    walk = walk_of(source, target, diagonal, upper)
-    if not walk.bytes:
-        return Plan(backend, target, None, resolving)
-    if backend == "cpu":
-        path = next(path for path in plan_cpu.PATHS if path.admits(walk))
-        return Plan(backend, target, Route(path, walk, plan_cpu.plan_loop(path, walk)), resolving)
-    walk = plan_gpu.in_words(walk)
-    path = next(path for path in plan_gpu.PATHS if path.admits(walk))
-    launch = plan_gpu.plan_launch(path, walk, len(target.shape))
-    return Plan(backend, target, Route(path, walk, launch), resolving)
+def describe_in_place(inputs: Sequence[Layout], triangle: Triangle) -> tuple[()]:
+    describe(inputs, triangle)
+    check_no_self_overlap(triangle.name, "input", inputs[0])
+    return ()
 
 
-def _step(route: Route) -> Step:
-    name, work = route.path.name, route.work
-    if isinstance(work, plan_cpu.Loop):
-        threads = max(1, min(work.parts, torch.get_num_threads()))
-        return Step(name, 1, threads, route.walk.bytes, plan_cpu.DETAILS[name])
-    return Step(
-        name, 1, work.programs, route.walk.bytes, f"{plan_gpu.DETAILS[name]}; {work.bits}-bit indices"
-    )
+@dataclass(frozen=True)
+class TrianglePlan:
+    path: Path[LoopNest]
+    nest: LoopNest
+    work: cpu_plan.Loop | gpu_plan.Launch
+    device: torch.device
+
+    @property
+    def nbytes(self) -> int:
+        return self.work.table.nbytes if isinstance(self.work, cpu_plan.Loop) else 0
+
+    def bind(self) -> Run:
+        if isinstance(self.work, cpu_plan.Loop):
+            mask = load("kernellab.ops.triangular.cpu.launch").bind(self.path.name, self.work)
+        else:
+            launcher = load_with_triton("kernellab.ops.triangular.gpu.launch", "triu() or tril() on a GPU")
+            mask = launcher.bind(self.work, self.nest.skip, self.device)
+        return lambda addresses, target=0: mask(addresses[0], target or addresses[0])
+
+    def explain(self) -> Work:
+        name, work = self.path.name, self.work
+        if isinstance(work, cpu_plan.Loop):
+            paths: Sequence[Path[LoopNest]] = cpu_plan.PATHS
+            workers, detail = max(1, min(work.parts, torch.get_num_threads())), cpu_plan.DETAILS[name]
+        else:
+            paths, workers = gpu_plan.PATHS, work.programs
+            detail = f"{gpu_plan.DETAILS[name]}; {work.bits}-bit indices"
+        refused = tuple(
+            Refusal(path.name, path.refusal(self.nest) or "an earlier path serves this input")
+            for path in paths
+            if path is not self.path
+        )
+        return Work((Step(name, 1, workers, self.nest.bytes, detail),), refused)
+
+
+@dataclass(frozen=True)
+class _LazyViewPlan:
+    """For a lazily conjugated or negated input: a copy applies the signs, and is then zeroed in place."""
+
+    copy: Plan
+    zero: TrianglePlan | None
+
+    @property
+    def nbytes(self) -> int:
+        return self.copy.nbytes + (self.zero.nbytes if self.zero else 0)
+
+    def bind(self) -> Run:
+        runs = [plan.bind() for plan in (self.copy, self.zero) if plan]
+
+        def run(addresses: list[int], target: int) -> None:
+            for one in runs:
+                one(addresses, target)
+
+        return run
+
+    def explain(self) -> Work:
+        zero = self.zero.explain() if self.zero else Work()
+        note = "the input is a lazy view: it is copied with its signs, then zeroed in place"
+        return Work(self.copy.explain().launches + zero.launches, zero.refused, (note,))
+
+
+def plan_triangle(call: Call) -> Plan | None:
+    (source,), (target,) = call.inputs, call.targets or call.inputs
+    if call.in_place or not call.targets:
+        return _plan(None, target, call)
+    if source.conjugated or source.negated:
+        return _LazyViewPlan(plan_copy(source, target), _plan(None, target, call))
+    return _plan(source, target, call)
+
+
+def _plan(source: Layout | None, target: Layout, call: Call) -> TrianglePlan | None:
+    """Without a source, the target is zeroed in place."""
+    nest = loop_nest(source, target, *call.settings)
+    if not nest.bytes:
+        return None
+    if call.backend == "cpu":
+        path = next(path for path in cpu_plan.PATHS if path.admits(nest))
+        return TrianglePlan(path, nest, cpu_plan.plan_loop(path, nest), target.device)
+    nest = gpu_plan.in_words(nest)
+    path = next(path for path in gpu_plan.PATHS if path.admits(nest))
+    return TrianglePlan(path, nest, gpu_plan.plan_launch(path, nest, len(target.shape)), target.device)

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from kernellab.ops.triangular.walk import count_kept
+from kernellab.ops.triangular.loops import count_kept
 from kernellab.runtime.layout import stored_elements
 
 

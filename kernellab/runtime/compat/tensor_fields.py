@@ -34,7 +34,8 @@ _KIND = _STORAGE_OFFSET + 2
 _KIND_MASK = (1 << 32) - 1
 _DTYPE_MASK = 0xFF
 _IMPL_WORDS = 23
-_HEADER = 3
+HEADER = 3
+"""A fingerprint's first words end in the rank. Each tensor then has its misalignment, sizes and strides."""
 _DECLINED, _TRACKED, _MIXED = -1, 1, 2
 _PROMOTED = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -47,7 +48,7 @@ def _read_fields(
 ) -> int:
     """Fill `addresses` and `fingerprint` from a tuple of tensors that differ at most in dtype and layout."""
     flags = 0
-    at = _HEADER
+    at = HEADER
     for index in range(len(addresses)):
         tensor = pointer(pointer(items, np.int64)[fields[_ITEMS] + index], np.int64)
         if tensor[fields[_TYPE]] != fields[_TENSOR] and tensor[fields[_TYPE]] != fields[_PARAMETER]:
@@ -72,8 +73,10 @@ def _read_fields(
 
         sizes = pointer(impl_address + 8 * fields[_RANK] + 8 if rank <= _INLINE_DIMS else dims[1], np.int64)
         data = pointer(impl[fields[_STORAGE]], np.int64)[fields[_DATA]]
+        if not data and dims[_STORAGE_OFFSET + 1]:
+            return _DECLINED
         addresses[index] = data + dims[_STORAGE_OFFSET] * size
-        fingerprint[at] = addresses[index] & (ALIGNMENT - 1) | other * ALIGNMENT if data else -1
+        fingerprint[at] = addresses[index] & (ALIGNMENT - 1) | other * ALIGNMENT
         for dim in range(rank):
             fingerprint[at + 1 + dim] = sizes[dim]
             fingerprint[at + 1 + rank + dim] = sizes[max(rank, _INLINE_DIMS) + dim]
@@ -82,21 +85,11 @@ def _read_fields(
 
 
 def decode(fingerprint: bytes) -> tuple[Words, Words, Words]:
-    """Misalignment (-1 for a tensor without memory), sizes and strides: one row for each tensor."""
+    """Misalignment, sizes and strides: one row for each tensor."""
     words = np.frombuffer(fingerprint, np.int64)
     rank = int(words[2])
-    rows = words[_HEADER:].reshape(-1, 1 + 2 * rank)
+    rows = words[HEADER:].reshape(-1, 1 + 2 * rank)
     return rows[:, 0], rows[:, 1 : 1 + rank], rows[:, 1 + rank :]
-
-
-def split(fingerprint: bytes) -> tuple[bytes, list[tuple[int, tuple[int, ...], tuple[int, ...]]]]:
-    """`decode` for a few tensors, in plain Python, after what they share: kind, dtype, device and rank."""
-    words = tuple(memoryview(fingerprint).cast("q"))
-    rank = words[2]
-    return fingerprint[: 8 * _HEADER], [
-        (words[at], words[at + 1 : at + 1 + rank], words[at + 1 + rank : at + 1 + 2 * rank])
-        for at in range(_HEADER, len(words), 1 + 2 * rank)
-    ]
 
 
 def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
@@ -113,11 +106,11 @@ def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
         first = tensors[0]
         rank = first.ndim
         addresses = empty(len(tensors), int64)
-        fingerprint = empty(_HEADER + len(tensors) * (1 + 2 * rank), int64)
+        fingerprint = empty(HEADER + len(tensors) * (1 + 2 * rank), int64)
         flags = read(fields, id(tensors), first.itemsize, rank, addresses, fingerprint)
         if 0 <= flags < _MIXED:
             return fingerprint.tobytes(), addresses, flags
-        # Only a fingerprint of one dtype is plain bytes, which planners may decode.
+        # Only a fingerprint of one dtype is plain bytes, which `cat`'s table is made from.
         return None if flags == _DECLINED else ((fingerprint.tobytes(),), addresses, flags & _TRACKED)
 
     return survey if _agrees_with_torch(survey) else None

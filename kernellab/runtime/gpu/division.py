@@ -1,4 +1,4 @@
-"""Dividing in a kernel, with the numbers from `runtime.division.reciprocal`."""
+"""Division by an invariant integer: Granlund and Montgomery (1994), with `runtime.division.reciprocal`."""
 
 from kernellab.runtime.any_triton import tl, triton
 

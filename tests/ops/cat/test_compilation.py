@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from kernellab.ops.cat.plan import plan_cat
 from kernellab.runtime.layout import Layout, dense_strides
+from tests.ops.cat.cases import plan_of
 from tests.ops.cat.test_paths import CASES
 
 pytestmark = pytest.mark.triton
@@ -16,10 +16,10 @@ SHARED_MEMORY = 48 << 10
 
 
 def variants(layouts, dim):
-    from kernellab.ops.cat.gpu import variant_of
+    from kernellab.ops.copy.gpu.launch import variant_of
 
     return {
-        variant_of(launch) for launch in plan_cat([one._replace(device=GPU) for one in layouts], dim).launches
+        variant_of(launch) for launch in plan_of([one._replace(device=GPU) for one in layouts], dim).launches
     }
 
 

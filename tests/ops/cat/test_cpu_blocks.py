@@ -4,15 +4,14 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.cat.plan import plan_cat
-from kernellab.ops.cat.plan_cpu import DIMS, HEADER
+from kernellab.ops.copy.cpu.plan import DIMS, HEADER
 from kernellab.runtime.layout import Layout
-from tests.ops.cat.cases import check_cat
+from tests.ops.cat.cases import check_cat, plan_of
 from tests.tensors import values
 
 
 def loop_for(tensors, dim):
-    (loop,) = plan_cat(
+    (loop,) = plan_of(
         [Layout.of(tensor) for tensor in tensors], dim, Layout.of(torch.cat(tensors, dim))
     ).loops
     return loop

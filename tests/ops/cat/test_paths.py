@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.ops.cat.cases import check_cat
+from tests.ops.cat.cases import check_cat, plan_of
 from tests.tensors import assert_same, forget_plans, values
 
 BYTE, HALF, FLOAT, DOUBLE = torch.uint8, torch.float16, torch.float32, torch.float64
@@ -78,10 +78,10 @@ def launched(monkeypatch, backend):
     names = []
     forget_plans(monkeypatch)
     if backend == "cpu":
-        from kernellab.ops.cat import cpu
+        from kernellab.ops.copy.cpu import launch as cpu
 
         def spread(kernel, *arguments, real=cpu.spread):
-            names.append("walk" if kernel == cpu._walk() else "zip")
+            names.append("walk" if kernel == cpu._for_each_block() else "zip")
             real(kernel, *arguments)
 
         monkeypatch.setattr(cpu, "spread", spread)
@@ -132,14 +132,15 @@ def test_one_launch_for_any_count_and_rank(device, launched, count, rank):
 )
 def test_bands(name, device, monkeypatch):
     """Results large enough for several bands take too long in the interpreter, so bands shrink instead."""
-    from kernellab.ops.cat import plan_cpu, plan_gpu
+    from kernellab.ops.copy.cpu import plan as cpu_plan
+    from kernellab.ops.copy.gpu import plan as gpu_plan
 
     forget_plans(monkeypatch)
     for module, constant in [
-        (plan_gpu, "_SLOTS_PER_BAND"),
-        (plan_gpu, "_SLOTS_PER_MOVE"),
-        (plan_cpu, "_BAND_BYTES"),
-        (plan_cpu, "_BYTES_PER_THREAD"),
+        (gpu_plan, "_SLOTS_PER_BAND"),
+        (gpu_plan, "_SLOTS_PER_COPY"),
+        (cpu_plan, "_BAND_BYTES"),
+        (cpu_plan, "_BYTES_PER_THREAD"),
     ]:
         monkeypatch.setattr(module, constant, 1)
     check_cat(
@@ -166,9 +167,9 @@ def test_narrow_inputs_whose_rows_have_several_dims(backend, device, widths):
 
 @pytest.mark.parametrize("dtypes", [(BYTE, BYTE), (HALF, torch.complex64)], ids=str)
 def test_boxes(backend, device, launched, monkeypatch, dtypes):
-    from kernellab.ops.cat import plan_gpu_paths
+    from kernellab.ops.copy.gpu import paths as gpu_paths
 
-    monkeypatch.setattr(plan_gpu_paths, "_FEWEST_BOXED", 0)
+    monkeypatch.setattr(gpu_paths, "_FEWEST_BOXED", 0)
     tensors = [
         values(count, 24, 5, dtype=one, device=device).mT for count, one in zip((83, 2), dtypes, strict=True)
     ]
@@ -178,15 +179,14 @@ def test_boxes(backend, device, launched, monkeypatch, dtypes):
 
 
 def test_many_inputs_that_share_no_rows_are_copied_in_turn(device, monkeypatch):
-    from kernellab.ops.cat import plan_gpu
-    from kernellab.ops.cat.plan import plan_cat
+    from kernellab.ops.copy.gpu import plan as gpu_plan
     from kernellab.runtime.layout import Layout
 
     forget_plans(monkeypatch)
-    monkeypatch.setattr(plan_gpu, "_SLOTS_PER_BAND", 1)
-    monkeypatch.setattr(plan_gpu, "_SLOTS_PER_MOVE", 1)
+    monkeypatch.setattr(gpu_plan, "_SLOTS_PER_BAND", 1)
+    monkeypatch.setattr(gpu_plan, "_SLOTS_PER_COPY", 1)
     tensors = [values(length, device=device) for length in (9001, 1, *range(1000, 4000, 401))]
-    (launch,) = plan_cat(
+    (launch,) = plan_of(
         [Layout.of(one)._replace(device=torch.device("cuda", 0)) for one in tensors], 0
     ).launches
     assert launch.shift > 0

@@ -4,10 +4,9 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.cat import plan_cpu
-from kernellab.ops.cat.plan import plan_cat
+from kernellab.ops.copy.cpu import plan as cpu_plan
 from kernellab.runtime.layout import Layout
-from tests.ops.cat.cases import check_cat
+from tests.ops.cat.cases import check_cat, plan_of
 from tests.tensors import forget_plans, values
 
 REAL_DEVICES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -90,10 +89,10 @@ def test_past_int32_on_the_cpu():
 @pytest.mark.parametrize("offset", [0, 1, 16])
 def test_stores_that_go_around_the_cpus_cache(monkeypatch, offset):
     forget_plans(monkeypatch)
-    monkeypatch.setattr(plan_cpu, "outgrows_cache", lambda moved: True)
+    monkeypatch.setattr(cpu_plan, "outgrows_cache", lambda moved: True)
     for tensors in ([values(9, 1031), values(9, 1100)], [values(80, 70).T, values(70, 16)]):
         expected = torch.cat(tensors, 1)
         out = torch.empty(expected.numel() + offset)[offset:].view(expected.shape)
-        (loop,) = plan_cat([Layout.of(tensor) for tensor in tensors], 1, Layout.of(out)).loops
-        assert all(loop.streams(moves) for _, moves in loop.routes)
+        (loop,) = plan_of([Layout.of(tensor) for tensor in tensors], 1, Layout.of(out)).loops
+        assert all(loop.streams(copies) for _, copies in loop.routes)
         assert torch.equal(kl.cat(tensors, 1, out=out), expected)

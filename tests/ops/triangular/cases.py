@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import kernellab as kl
+from kernellab.ops.triangular.plan import Triangle, describe, plan_triangle
 from kernellab.ops.triangular.reference import triangle_reference
+from kernellab.runtime.plans import Call
 from tests.strategies import Placement
-from tests.tensors import assert_same
+from tests.tensors import assert_same, on_both_routes
 
 COPYING = {True: kl.triu, False: kl.tril}
 IN_PLACE = {True: kl.triu_, False: kl.tril_}
@@ -53,15 +55,35 @@ CASES = {
 
 
 def check_copy(upper, tensor, diagonal=0):
-    result = COPYING[upper](tensor, diagonal)
-    assert_same(result, triangle_reference(upper, tensor, diagonal))
-    assert result.is_contiguous()
-    return result
+    expected = triangle_reference(upper, tensor, diagonal)
+
+    def check():
+        result = COPYING[upper](tensor, diagonal)
+        assert_same(result, expected)
+        assert result.is_contiguous()
+        return result
+
+    return on_both_routes(check)
 
 
 def check_in_place(upper, storage, place, diagonal=0):
     """Nothing around the view may change."""
-    wanted, view = storage.clone(), place.over(storage)
+    before, wanted, view = storage.clone(), storage.clone(), place.over(storage)
     place.over(wanted).copy_(triangle_reference(upper, view, diagonal))
-    assert IN_PLACE[upper](view, diagonal) is view
-    assert_same(storage, wanted)
+
+    def check():
+        storage.copy_(before)
+        assert IN_PLACE[upper](view, diagonal) is view
+        assert_same(storage, wanted)
+
+    on_both_routes(check)
+
+
+def gpu_variant(layout, in_place, diagonal=0, upper=True):
+    from kernellab.ops.triangular.gpu.launch import variant_of
+
+    triangle = Triangle(diagonal, upper)
+    plan = plan_triangle(
+        Call((layout,), () if in_place else describe([layout], triangle), triangle, "triton")
+    )
+    return plan and variant_of(plan.work)

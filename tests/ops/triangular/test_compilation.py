@@ -6,9 +6,8 @@ import re
 import pytest
 import torch
 
-from kernellab.ops.triangular.plan import describe_result, plan_triangle
 from kernellab.runtime.layout import Layout, dense_strides
-from tests.ops.triangular.cases import CASES
+from tests.ops.triangular.cases import CASES, gpu_variant
 
 pytestmark = pytest.mark.triton
 
@@ -16,20 +15,12 @@ GPU = torch.device("cuda", 0)
 ONE_OF_EACH_PATH = {(case.gpu, case.in_place): name for name, case in reversed(CASES.items())}.values()
 
 
-def variant(layout, in_place, diagonal=0, upper=True):
-    from kernellab.ops.triangular.gpu import variant_of
-
-    sides = (None, layout) if in_place else (layout, describe_result("triu", layout))
-    route = plan_triangle(*sides, diagonal, upper).route
-    return route and variant_of(route.work)
-
-
 def compiled(name, capability):
     from kernellab.runtime.gpu.variant import compile_for
 
     case = CASES[name]
     layout = Layout(case.place.shape, case.place.strides, torch.uint8, GPU)
-    return compile_for(variant(layout, case.in_place), capability)
+    return compile_for(gpu_variant(layout, case.in_place), capability)
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90])
@@ -63,5 +54,5 @@ def test_random_shapes_need_a_dozen_compilations_at_most(dtype, rank):
         order = chance.sample(range(rank), rank) if chance.random() < 0.5 else range(rank)
         stored = dense_strides([shape[at] for at in order])
         layout = Layout(shape, tuple(stored[order.index(at)] for at in range(rank)), dtype, GPU)
-        needed.add(variant(layout, chance.random() < 0.3, chance.randint(-9, 9), chance.random() < 0.5))
+        needed.add(gpu_variant(layout, chance.random() < 0.3, chance.randint(-9, 9), chance.random() < 0.5))
     assert 1 <= len(needed - {None}) <= 12

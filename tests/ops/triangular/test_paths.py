@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.triangular import plan_cpu, plan_gpu
+from kernellab.ops.triangular.cpu import plan as cpu_plan
+from kernellab.ops.triangular.gpu import plan as gpu_plan
 from tests.ops.triangular.cases import CASES, COPYING, IN_PLACE, check_copy, check_in_place, placed
 from tests.tensors import forget_plans, values
 
@@ -52,14 +53,14 @@ def test_sixty_four_bit_indices(name, backend, device, monkeypatch):
     if backend == "cpu":
         pytest.skip("CPU kernels have one index type")
     forget_plans(monkeypatch)
-    monkeypatch.setattr(plan_gpu, "_FIRST_TOO_LARGE", 0)
+    monkeypatch.setattr(gpu_plan, "_FIRST_TOO_LARGE", 0)
     explanation = run_case(CASES[name], torch.uint8, backend, device, [(True, 0), (False, 1)])
     assert "64-bit" in explanation.launches[0].detail
 
 
 def test_the_cases_reach_every_path():
-    assert {case.cpu for case in CASES.values()} == {path.name for path in plan_cpu.PATHS}
-    assert {case.gpu for case in CASES.values()} == {path.name for path in plan_gpu.PATHS}
+    assert {case.cpu for case in CASES.values()} == {path.name for path in cpu_plan.PATHS}
+    assert {case.gpu for case in CASES.values()} == {path.name for path in gpu_plan.PATHS}
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32], ids=str)

@@ -9,13 +9,13 @@ from matplotlib.patches import Patch
 
 import kernellab
 from kernellab.lab.display.style import Picture, drawing, fill, headline
-from kernellab.ops.cat import plan_gpu, plan_gpu_paths
-from kernellab.ops.cat.eager import read_layouts
-from kernellab.ops.cat.moves import moves_of
-from kernellab.ops.cat.result import describe_result
+from kernellab.ops.cat.plan import describe_result
+from kernellab.ops.copy.copies import copies_of
+from kernellab.ops.copy.gpu import paths as gpu_paths
+from kernellab.ops.copy.gpu import plan as gpu_plan
 from kernellab.runtime.report import counted
 from kernellab.studies import trace
-from kernellab.studies.cat_call import Tensors, describe_job
+from kernellab.studies.cat_call import Tensors, describe_job, read_layouts
 
 _IDLE = -1
 _IDLE_COLOUR = "#ececec"
@@ -58,11 +58,11 @@ def _planned_grids(tensors: Tensors, dim: int) -> list[LaunchGrid]:
     layouts = read_layouts(tensors)
     result, dim = describe_result(layouts, dim)
     grids = []
-    for launch in plan_gpu.plan_launches(moves_of(layouts, dim, result)):
-        path, moves = launch.route
-        if path is plan_gpu_paths.COLUMNS:
+    for launch in gpu_plan.plan_launches(copies_of(layouts, dim, result)):
+        path, copies = launch.route
+        if path is gpu_paths.COLUMNS:
             raise ValueError("draw_launches(): with runs this short, every program reads from all the inputs")
-        band = moves.inputs[launch.owners].repeat(1 << launch.shift)
+        band = copies.inputs[launch.owners].repeat(1 << launch.shift)
         grids.append(LaunchGrid(path.name, np.resize(band, (1, launch.programs))))
     return grids
 

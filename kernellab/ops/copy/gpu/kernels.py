@@ -1,0 +1,355 @@
+"""The tuned Triton kernels of the strided copy. `records` has their arguments, and `plan` their work."""
+
+from kernellab.ops.copy.conversion import Action
+from kernellab.ops.copy.gpu import plan as gpu_plan
+from kernellab.ops.copy.gpu.records import (
+    DIMS,
+    FIRST,
+    OFFSET,
+    SHARE,
+    dim_of,
+    divide,
+    elements_from,
+    field,
+    fields,
+    find_block,
+    find_record,
+    locate,
+)
+from kernellab.runtime.any_triton import tl, triton
+from kernellab.runtime.boxes import GRID, GRID_FIELDS
+from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
+
+_NEGATE = tl.constexpr(Action.NEGATE.value)
+_TRUTH = tl.constexpr(Action.TRUTH.value)
+_ZERO = tl.constexpr(Action.ZERO.value)
+_SHIFT_MARGIN = tl.constexpr(gpu_plan.SHIFT_MARGIN)
+_GRID = tl.constexpr(GRID)
+_GRID_FIELDS = tl.constexpr(GRID_FIELDS)
+
+
+@triton.jit
+def _convert(value: tl.tensor, TARGET: tl.constexpr, ACTION: tl.constexpr) -> tl.tensor:
+    """Round to halves through float32, like torch. bfloat16 goes by bits: the interpreter truncates it."""
+    if value.dtype == tl.bfloat16:
+        value = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    if ACTION == _NEGATE:
+        # Subtracting from zero would leave the sign of a floating-point zero as it is.
+        value = value * -1.0 if value.dtype.is_floating() else 0 - value
+    elif ACTION == _TRUTH:
+        value = (value != 0).to(tl.uint8)
+    elif ACTION == _ZERO:
+        value = tl.full(value.shape, 0, tl.uint8)
+    if tl.bfloat16 == TARGET:
+        value = value.to(tl.float32)
+        bits = value.to(tl.uint32, bitcast=True)
+        rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+        value = rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    elif tl.float16 == TARGET:
+        value = value.to(tl.float32)
+    return value.to(TARGET)
+
+
+@triton.jit
+def _as_pointer(address: tl.tensor, DTYPE: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
+    """The compiler widens accesses only if it is told the alignment, which the plan has checked."""
+    pointer = address.to(tl.pointer_type(DTYPE))
+    return tl.multiple_of(pointer, LANES * DTYPE.primitive_bitwidth // 8)
+
+
+@triton.jit
+def copy_runs(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """target[offsets of i] = source[offsets of i], for `COLUMNS` accesses i in the target's order."""
+    source, record, start, stop = find_block(table, addresses, records, count, slots, COLUMNS)
+    index = start + tl.arange(0, COLUMNS)[:, None]
+    inside = index < tl.minimum(stop, elements_from(record, 0, RANK))
+    source_at, target_at = locate(record, index, 0, RANK, RANK)
+    target_at += field(record, OFFSET)
+
+    lanes = tl.arange(0, LANES)[None, :]
+    values = tl.load(_as_pointer(source + skip, SOURCE, LANES) + (source_at * LANES + lanes), mask=inside)
+    values = _convert(values, TARGET, ACTION)
+    tl.store(_as_pointer(target, TARGET, LANES) + (target_at * LANES + lanes), values, mask=inside)
+
+
+@triton.jit
+def shift_runs(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    RANK: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Copy runs of bytes whose source and target are aligned differently, eight bytes at a time.
+
+    Each aligned word of the target is a funnel shift of two aligned words of the source, (high:low) >> shift.
+    At the ends of a run, where those words would reach outside it, bytes go one by one.
+    """
+    source, record, start, stop = find_block(table, addresses, records, count, slots, COLUMNS)
+    target += field(record, OFFSET)
+    length = field(record, DIMS)
+    words = (length - _SHIFT_MARGIN) >> 3
+    stop = tl.minimum(tl.minimum(stop, start + COLUMNS), words * elements_from(record, 1, RANK))
+
+    index = start + tl.arange(0, COLUMNS)
+    run = divide(index, words)
+    source_at, target_at = locate(record, run, 1, RANK, RANK)
+    at = _head(target + target_at) + (index - run * words) * 8
+    origin = source + (source_at + at)
+    aligned = (origin & -8).to(tl.pointer_type(tl.uint64))
+    low, high = tl.load(aligned, mask=index < stop), tl.load(aligned + 1, mask=index < stop)
+    shift = (origin & 7).to(tl.uint64) * 8
+    # Two steps, as a shift by all 64 bits is undefined.
+    word = (low >> shift) | ((high << 1) << (63 - shift))
+    tl.store((target + (target_at + at)).to(tl.pointer_type(tl.uint64)), word, mask=index < stop)
+
+    # The ends of a run belong to the program that has its first word.
+    first_run = divide(start + words - 1, words)
+    while first_run * words < stop:
+        runs = first_run + tl.arange(0, 8)[:, None]
+        source_ends, target_ends = locate(record, runs, 1, RANK, RANK)
+        byte = tl.arange(0, 32)[None, :]
+        byte = tl.where(byte < _head(target + target_ends), byte, byte + words * 8)
+        wanted = (runs < divide(stop + words - 1, words)) & (byte < length)
+        value = tl.load(_as_pointer(source, tl.uint8, 1) + (source_ends + byte), mask=wanted)
+        tl.store(_as_pointer(target, tl.uint8, 1) + (target_ends + byte), value, mask=wanted)
+        first_run += 8
+
+
+@triton.jit
+def _head(address: tl.tensor) -> tl.tensor:
+    """Bytes before a run's first whole word: at least 7, so that the word below its source is in the run."""
+    return 14 - ((address.to(tl.int32) + 6) & 7)
+
+
+@triton.jit
+def transpose_tiles(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """The tiled transposition, target[r, c] = source[r, c] for a source that is fastest along r.
+
+    A tile is loaded down its columns and stored along its rows, so both are coalesced: see Ruetsch and
+    Micikevicius, "Optimizing Matrix Transpose in CUDA" (2009). Triton moves it through shared memory for us.
+    """
+    source, record, tile, _ = find_block(table, addresses, records, count, slots, 1)
+    width, source_step, target_step = dim_of(record, 0, RANK)
+    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
+    across, down = (width + COLUMNS - 1) // COLUMNS, (height + ROWS - 1) // ROWS
+    tile_row = divide(tile, across)
+    plane = divide(tile_row, down)
+    source_at, target_at = locate(record, plane, 2, RANK, RANK)
+    target_at += field(record, OFFSET)
+    height = tl.where(plane < elements_from(record, 2, RANK), height, 0)
+    if LANES > 1:
+        # These change no value; they show the compiler what the plan knows.
+        source_pitch, target_step = 1, 1
+        width, source_step, source_at = (
+            _multiple(width, LANES),
+            _multiple(source_step, LANES),
+            _multiple(source_at, LANES),
+        )
+        height, target_pitch, target_at = (
+            _multiple(height, LANES),
+            _multiple(target_pitch, LANES),
+            _multiple(target_at, LANES),
+        )
+
+    left, top = (tile - tile_row * across) * COLUMNS, (tile_row - plane * down) * ROWS
+    # Flat indices fix which way neighbouring threads run; on a 2-D tile the compiler would have to guess.
+    flat = tl.arange(0, ROWS * COLUMNS)
+    rows, columns = top + flat % ROWS, left + flat // ROWS
+    origin = _as_pointer(source + skip, SOURCE, LANES) + (
+        source_at + columns * source_step + rows * source_pitch
+    )
+    values = _convert(tl.load(origin, mask=(rows < height) & (columns < width)), TARGET, ACTION)
+
+    rows, columns = top + flat // COLUMNS, left + flat % COLUMNS
+    destination = _as_pointer(target, TARGET, LANES) + (
+        target_at + rows * target_pitch + columns * target_step
+    )
+    values = tl.ravel(tl.trans(tl.reshape(values, (COLUMNS, ROWS))))
+    # Whole sectors need not linger in the L2 cache, and saying so is 2 to 3% faster.
+    policy: tl.constexpr = ".cs" if LANES > 1 else ""
+    tl.store(destination, values, mask=(rows < height) & (columns < width), cache_modifier=policy)
+
+
+@triton.jit
+def _multiple(value: tl.tensor, OF: tl.constexpr) -> tl.tensor:
+    return value // OF * OF
+
+
+@triton.jit
+def copy_boxes(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """`ROWS` boxes of one shape, each loaded in the source's order and stored in the target's.
+
+    This is the packed transposition of Hynninen and Lyakh, "cuTT" (2017), with boxes that all have one shape.
+    """
+    source, record, program, _ = find_block(table, addresses, records, count, slots, 1)
+    if program < field(record, DIMS):
+        SIDE: tl.constexpr = 4 * RANK - 1
+        STEPS: tl.constexpr = DIMS + 1 + 2 * SIDE
+        grid = fields(record, STEPS + 3 * RANK - 2, _GRID + _GRID_FIELDS * RANK)
+        corner, reach = find_corner(program, grid)
+        loaded = skewed(tl.arange(0, COLUMNS).to(program.dtype), grid)
+        source_at, first, step = place(loaded, corner, fields(record, DIMS + 1, SIDE))
+        boxes = ()  # type: tuple[tl.tensor, ...]
+        for box in tl.static_range(ROWS):
+            along, volume = find_box(box, reach, grid)
+            origin = _as_pointer(source + skip, SOURCE, 1) + (first + along * step)
+            boxes += (_convert(tl.load(origin + source_at, mask=loaded < volume), TARGET, ACTION),)
+        destination = _as_pointer(target, TARGET, 1) + field(record, OFFSET)
+        steps, side = fields(record, STEPS, 3 * RANK - 2), fields(record, DIMS + 1 + SIDE, SIDE)
+        store_boxes(destination, boxes, corner, reach, grid, steps, side)
+
+
+@triton.jit
+def _find_column(
+    column: tl.tensor,
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    RANK: tl.constexpr,
+) -> tl.tuple:
+    """Where a column of the result starts, on both sides, and its record."""
+    source, record = find_record(column, table, addresses, records, count)
+    within = column - field(record, FIRST)
+    _, source_step, target_step = dim_of(record, 0, RANK)
+    origin = (source + skip).to(tl.pointer_type(SOURCE)) + within * source_step
+    destination = target.to(tl.pointer_type(TARGET)) + (field(record, OFFSET) + within * target_step)
+    return origin, destination, record
+
+
+@triton.jit
+def gather_rows(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """Fill rows, a column for each slot. Each lane keeps its column; narrow rows lie several abreast."""
+    width = slots.in_band
+    across = (width + COLUMNS - 1) // COLUMNS
+    tile_row = divide(tl.program_id(0), across)
+    lane = (tl.program_id(0) - tile_row * across) * COLUMNS + tl.arange(0, COLUMNS)
+    lane_row = divide(lane, width)
+    origin, destination, record = _find_column(
+        lane - lane_row * width, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
+    )
+    abreast = field(record, SHARE)
+    top = tile_row.to(abreast.dtype) * ROWS * abreast + lane_row
+    height = tl.where(lane_row < abreast, elements_from(record, 1, DEPTH), 0)
+    # Vectors, not a tile, so that nothing is shuffled between threads; and all loads are in flight at once.
+    loaded = ()  # type: tuple[tl.tuple, ...]
+    for step in tl.static_range(ROWS):
+        row = top + step * abreast
+        source_at, target_at = locate(record, row, 1, DEPTH, RANK)
+        loaded += ((tl.load(origin + source_at, mask=row < height), target_at),)
+    for step in tl.static_range(ROWS):
+        values, target_at = loaded[step]
+        tl.store(
+            destination + target_at, _convert(values, TARGET, ACTION), mask=top + step * abreast < height
+        )
+
+
+@triton.jit
+def gather_columns(
+    target: tl.tensor,
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    skip: tl.tensor,
+    SOURCE: tl.constexpr,
+    TARGET: tl.constexpr,
+    ACTION: tl.constexpr,
+    RANK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Transpose a tile in which every column may come from another input."""
+    width = slots.in_band
+    across = (width + COLUMNS - 1) // COLUMNS
+    tile_row = divide(tl.program_id(0), across)
+    columns = (tl.program_id(0) - tile_row * across) * COLUMNS + tl.arange(0, COLUMNS)
+    origin, destination, record = _find_column(
+        tl.minimum(columns, width - 1), target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
+    )
+    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
+    height = tl.where(columns < width, height, 0)
+    top = tile_row.to(height.dtype) * ROWS
+
+    # Eight neighbouring threads load down one column, and stay with it: each looks up a single input.
+    rows = top + tl.reshape(tl.arange(0, ROWS), (ROWS // 8, 1, 8))
+    values = tl.load(
+        tl.ravel(origin[None, :, None] + rows * source_pitch[None, :, None]),
+        mask=tl.ravel(rows < height[None, :, None]),
+    )
+    values = tl.ravel(tl.permute(tl.reshape(values, (ROWS // 8, COLUMNS, 8)), (0, 2, 1)))
+
+    rows = top + tl.arange(0, ROWS)[:, None]
+    tl.store(
+        tl.ravel(destination[None, :] + rows * target_pitch[None, :]),
+        _convert(values, TARGET, ACTION),
+        mask=tl.ravel(rows < height[None, :]),
+    )

@@ -1,0 +1,121 @@
+"""How a Triton program finds its copy, and the addresses of its elements.
+
+Every copying kernel takes the same arguments. A few records come as kernel arguments (`addresses`, and
+`records` field by field) and are picked with selects; more come in a `table` in GPU memory that holds all
+addresses, then all records, then the owner of each slot. Which of the two is a run-time choice, so that the
+number of inputs never compiles anything.
+"""
+
+from kernellab.ops.copy.gpu import plan as gpu_plan
+from kernellab.runtime.any_triton import tl, triton
+
+FIRST = tl.constexpr(gpu_plan.FIRST)
+SHARE = tl.constexpr(gpu_plan.SHARE)
+OFFSET = tl.constexpr(gpu_plan.OFFSET)
+DIMS = tl.constexpr(gpu_plan.DIMS)
+
+
+@triton.jit
+def divide(dividend: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """For numbers that are not negative, where unsigned division takes fewer instructions."""
+    unsigned: tl.constexpr = tl.uint32 if divisor.dtype == tl.int32 else tl.uint64
+    return (dividend.to(unsigned) // divisor.to(unsigned)).to(divisor.dtype)
+
+
+@triton.jit
+def _pick(values: tl.tuple, start: tl.constexpr, count: tl.constexpr, owner: tl.tensor) -> tl.tensor:
+    value = tl.where(owner < 0, 0, values[start]).to(values[start].dtype)
+    for other in tl.static_range(1, count):
+        value = tl.where(owner == other, values[start + other], value)
+    return value
+
+
+@triton.jit
+def find_record(
+    slot: tl.tensor, table: tl.tensor, addresses: tl.tuple, records: tl.tuple, count: tl.tensor
+) -> tl.tuple:
+    """The source address of the copy that owns `slot`, and a handle for `field`. Slots may be a vector."""
+    inline: tl.constexpr = len(addresses)
+    fields: tl.constexpr = len(records) // inline
+    # In the shape of `slot`: the interpreter cannot broadcast the result of a scalar comparison.
+    tabled = table + slot * 0 != 0
+    all_addresses = table.to(tl.pointer_type(tl.int64))
+    all_records = (all_addresses + count).to(tl.pointer_type(records[0].dtype))
+    owners = (all_records + count.to(tl.int64) * fields).to(tl.pointer_type(tl.int32))
+
+    owner = slot * 0
+    for other in tl.static_range(1, inline):
+        owner = tl.where(slot >= records[FIRST * inline + other], other, owner)
+    owner = tl.load(owners + slot, mask=tabled, other=owner)
+    address = tl.load(all_addresses + owner, mask=tabled, other=_pick(addresses, 0, inline, owner))
+    return address, (tabled, all_records + owner.to(tl.int64) * fields, owner, addresses, records)
+
+
+@triton.jit
+def field(record: tl.tuple, index: tl.constexpr) -> tl.tensor:
+    tabled, row, owner, addresses, records = record
+    inline: tl.constexpr = len(addresses)
+    return tl.load(row + index, mask=tabled, other=_pick(records, index * inline, inline, owner))
+
+
+@triton.jit
+def fields(record: tl.tuple, START: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
+    """Of a record that is known to be in the table."""
+    found = ()  # type: tuple[tl.tensor, ...]
+    for index in tl.static_range(START, START + COUNT):
+        found += (tl.load(record[1] + index),)
+    return found
+
+
+@triton.jit
+def dim_of(record: tl.tuple, dim: tl.constexpr, RANK: tl.constexpr) -> tl.tuple:
+    """Size, source stride and target stride."""
+    return field(record, DIMS + dim), field(record, DIMS + RANK + dim), field(record, DIMS + 2 * RANK + dim)
+
+
+@triton.jit
+def elements_from(record: tl.tuple, FROM: tl.constexpr, TO: tl.constexpr) -> tl.tensor:
+    """The product of the sizes of the outer dims."""
+    product = field(record, DIMS + FROM)
+    for dim in tl.static_range(FROM + 1, TO):
+        product *= field(record, DIMS + dim)
+    return product
+
+
+@triton.jit
+def find_block(
+    table: tl.tensor,
+    addresses: tl.tuple,
+    records: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tuple,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """This program's source address and record, its first item, and where its copy's band ends."""
+    in_band, shift = slots.in_band, slots.shift
+    band = divide(tl.program_id(0) >> shift, in_band)
+    program = tl.program_id(0) - (band * in_band << shift)
+    address, record = find_record(program >> shift, table, addresses, records, count)
+    share, first = field(record, SHARE), field(record, FIRST) << shift
+    return address, record, band * share + (program - first) * BLOCK, (band + 1) * share
+
+
+@triton.jit
+def locate(
+    record: tl.tuple, index: tl.tensor, FROM: tl.constexpr, TO: tl.constexpr, RANK: tl.constexpr
+) -> tl.tuple:
+    """Source and target offsets of a position that is counted through the dims from `FROM` up to `TO`.
+
+    Take it for a position along the innermost dim; then each time a dim wraps, add the jump to the next row.
+    """
+    size, source_stride, target_stride = dim_of(record, FROM, RANK)
+    source_at, target_at = index * source_stride, index * target_stride
+    for dim in tl.static_range(FROM + 1, TO):
+        outer_size, source_pitch, target_pitch = dim_of(record, dim, RANK)
+        # Only padding has size one, and it costs no division unless each lane has a record of its own.
+        if len(outer_size.shape) > 0 or outer_size > 1:
+            index = divide(index, size)
+            source_at += index * (source_pitch - size * source_stride)
+            target_at += index * (target_pitch - size * target_stride)
+        size, source_stride, target_stride = outer_size, source_pitch, target_pitch
+    return source_at, target_at

@@ -1,0 +1,1 @@
+"""The Numba kernels, and what runs them."""
