@@ -4,7 +4,7 @@ from kernellab.interop.api import patch, record
 from kernellab.ops import explain
 from kernellab.ops.attention.api import scaled_dot_product_attention, varlen_attention
 from kernellab.ops.cat.api import cat
-from kernellab.ops.scan.api import cummax, cummin, cumprod, cumsum, logcumsumexp
+from kernellab.ops.scan.api import cummax, cummin, cumprod, cumsum, linear_recurrence, logcumsumexp
 from kernellab.ops.triangular.api import tril, tril_, triu, triu_
 from kernellab.runtime.backends import backend
 
@@ -16,6 +16,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "explain",
+    "linear_recurrence",
     "logcumsumexp",
     "patch",
     "record",

@@ -1,22 +1,22 @@
-"""The five scans: checks, then autograd, a tracer or the kernels."""
+"""The public scans. Each checks its arguments' types, and hands the call to one of three `Family`s."""
 
+import functools
 from typing import Any
 
 import torch
-from torch.overrides import handle_torch_function
 
-from kernellab.ops.scan.autograd import scan
-from kernellab.ops.scan.eager import prepare
-from kernellab.ops.scan.library import describe_traced
-from kernellab.ops.scan.out import check_out, dtype_for, scan_out, tensors_in
-from kernellab.ops.scan.rules import ARITHMETIC, EXTREMES
-from kernellab.runtime import out as out_rules
+from kernellab.ops.differentiation import Tensors
+from kernellab.ops.operation import Family
+from kernellab.ops.scan import autograd, plan
+from kernellab.ops.scan.plan import Settings
+from kernellab.ops.scan.rules import ARITHMETIC, EXTREMES, RECURRENCE, promoted
 from kernellab.runtime.arguments import as_integer, check_is_tensor
-from kernellab.runtime.compat.torch_state import in_transform, is_plain_call, is_traced
 from kernellab.runtime.explanation import Explanation
-from kernellab.runtime.survey import PLAIN_TYPES, overriders
+from kernellab.runtime.out import check_out_dtype
 
 Pair = tuple[torch.Tensor, torch.Tensor]
+Arguments = tuple[Tensors, Settings, Tensors]
+"""A call as a `Family` takes it: the tensors to read, the settings, and the tensors given as `out=`."""
 
 _PYTHON_DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 _WIDENED_BY_AUTOCAST = (torch.float16, torch.bfloat16)
@@ -29,8 +29,13 @@ def cumsum(
     dtype: torch.dtype | None = None,
     out: torch.Tensor | None = None,
     reverse: bool = False,
+    exclusive: bool = False,
+    resets: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The running sums along a dim, as `torch.cumsum` gives them, and with the same bits on every run.
+
+    Floats are added in a tree, so sums of non-negative numbers can fall by a rounding step, as torch's do on
+    a GPU. Before searching them, take their `cummax`.
 
     Args:
         input: a tensor with any strides.
@@ -38,14 +43,13 @@ def cumsum(
         dtype: the input is cast to it first. By default bool and integers become int64.
         out: where to write the result, which may be `input` itself. It is resized if its shape differs.
         reverse: run from the last element to the first.
+        exclusive: leave each element out of its own sum, so that the first sum is 0.
+        resets: bools that broadcast to `input`. A new sum starts at each True, whatever came before it.
 
     Returns:
         A contiguous tensor, or `out`.
     """
-    if dtype is None and _goes_straight(input, dim, out, reverse):
-        prepared, address = prepare("cumsum", input, dim, None, reverse)
-        return prepared.into_new((address, 0, 0))
-    return _slowly("cumsum", input, dim, dtype, out, reverse)
+    return _SCAN.call(*_arguments("cumsum", input, dim, dtype, out, reverse, exclusive, resets))
 
 
 def cumprod(
@@ -57,20 +61,14 @@ def cumprod(
     reverse: bool = False,
 ) -> torch.Tensor:
     """The running products along a dim, as `torch.cumprod` gives them. The arguments are `cumsum`'s."""
-    if dtype is None and _goes_straight(input, dim, out, reverse):
-        prepared, address = prepare("cumprod", input, dim, None, reverse)
-        return prepared.into_new((address, 0, 0))
-    return _slowly("cumprod", input, dim, dtype, out, reverse)
+    return _SCAN.call(*_arguments("cumprod", input, dim, dtype, out, reverse))
 
 
 def logcumsumexp(
     input: torch.Tensor, dim: int, *, out: torch.Tensor | None = None, reverse: bool = False
 ) -> torch.Tensor:
     """`log(cumsum(exp(input)))` without overflow, as `torch.logcumsumexp` gives it. See `cumsum`."""
-    if _goes_straight(input, dim, out, reverse):
-        prepared, address = prepare("logcumsumexp", input, dim, None, reverse)
-        return prepared.into_new((address, 0, 0))
-    return _slowly("logcumsumexp", input, dim, None, out, reverse)
+    return _SCAN.call(*_arguments("logcumsumexp", input, dim, None, out, reverse))
 
 
 def cummax(
@@ -81,89 +79,150 @@ def cummax(
     Of equal elements the one that the scan met last is named, and NaN beats every number. Indices count from
     the front, in reverse too. `out` is a pair of values and indices. See `cumsum` for the other arguments.
     """
-    if _goes_straight(input, dim, out, reverse):
-        prepared, address = prepare("cummax", input, dim, None, reverse)
-        return torch.return_types.cummax(prepared.pair_into_new(address))
-    return _slowly("cummax", input, dim, None, out, reverse)
+    return torch.return_types.cummax(_INDEXED.call(*_arguments("cummax", input, dim, None, out, reverse)))
 
 
 def cummin(
     input: torch.Tensor, dim: int, *, out: Pair | None = None, reverse: bool = False
 ) -> torch.return_types.cummin:
     """The running minima along a dim, and where each stands, as `torch.cummin` gives them. See `cummax`."""
-    if _goes_straight(input, dim, out, reverse):
-        prepared, address = prepare("cummin", input, dim, None, reverse)
-        return torch.return_types.cummin(prepared.pair_into_new(address))
-    return _slowly("cummin", input, dim, None, out, reverse)
+    return torch.return_types.cummin(_INDEXED.call(*_arguments("cummin", input, dim, None, out, reverse)))
 
 
-FUNCTIONS: dict[str, Any] = {scan.__name__: scan for scan in (cumsum, cumprod, cummax, cummin, logcumsumexp)}
+def linear_recurrence(
+    a: torch.Tensor | complex,
+    b: torch.Tensor,
+    dim: int,
+    *,
+    initial: torch.Tensor | complex | None = None,
+    reverse: bool = False,
+) -> torch.Tensor:
+    """Every h[t] = a[t] * h[t - 1] + b[t] along a dim: discounted returns, moving averages, gated layers.
+
+    Args:
+        a: the gate: a number, or a tensor that broadcasts against `b`. It is never expanded in memory.
+        b: what each step adds.
+        dim: the dim of t, in the shape to which `a` and `b` broadcast.
+        initial: h[-1], which broadcasts to that shape without `dim`. By default zero.
+        reverse: h[t] = a[t] * h[t + 1] + b[t], starting from `initial` at the end.
+
+    Returns:
+        A contiguous tensor, of the dtype that `a * initial + b` has.
+    """
+    return _RECURRENCE.call(*_recurrence_arguments(a, b, dim, initial, reverse))
 
 
-def _goes_straight(input: Any, dim: Any, out: Any, reverse: Any) -> bool:
-    return (
-        out is None
-        and is_plain_call()
-        and type(input) in PLAIN_TYPES
-        and type(dim) is int
-        and type(reverse) is bool
-        and not (input.requires_grad and torch.is_grad_enabled())
-        and not (input.is_cuda and torch.is_autocast_enabled("cuda"))
+FUNCTIONS: dict[str, Any] = {
+    scan.__name__: scan for scan in (cumsum, cumprod, cummax, cummin, logcumsumexp, linear_recurrence)
+}
+
+
+def explain_scan(name: str, /, input: torch.Tensor, dim: int, **keywords: Any) -> Explanation:
+    return (_INDEXED if name in EXTREMES else _SCAN).explain(*_arguments(name, input, dim, **keywords))
+
+
+def explain_recurrence(*arguments: Any, **keywords: Any) -> Explanation:
+    return _RECURRENCE.explain(*_recurrence_arguments(*arguments, **keywords))
+
+
+def _arguments(
+    name: str,
+    input: Any,
+    dim: Any,
+    dtype: Any = None,
+    out: Any = None,
+    reverse: Any = False,
+    exclusive: Any = False,
+    resets: Any = None,
+) -> Arguments:
+    check_is_tensor(name, "input", input)
+    dim = dim if type(dim) is int else as_integer(name, "dim", dim)
+    if type(reverse) is not bool or type(exclusive) is not bool:
+        flag, value = ("exclusive", exclusive) if type(reverse) is bool else ("reverse", reverse)
+        raise TypeError(f"{name}(): {flag} must be a bool, but got {type(value).__name__}")
+    if resets is not None:
+        check_is_tensor(name, "resets", resets)
+    outs = () if out is None else _tensors_in(name, out)
+    if dtype is not None:
+        dtype = _checked_dtype(name, input, dtype)
+    elif outs and name in ARITHMETIC:
+        dtype = outs[0].dtype
+    elif input.dtype in _WIDENED_BY_AUTOCAST and name in ARITHMETIC and input.is_cuda:
+        dtype = torch.float32 if torch.is_autocast_enabled("cuda") else None
+    if outs:
+        check_out_dtype(name, dtype or input.dtype, outs[0].dtype)
+    tensors = (input,) if resets is None else (input, resets)
+    return tensors, Settings(name, dim, dtype, reverse, exclusive), outs
+
+
+def _checked_dtype(name: str, input: torch.Tensor, dtype: Any) -> torch.dtype:
+    dtype = _PYTHON_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"{name}(): dtype must be a torch.dtype, but got {type(dtype).__name__}")
+    if input.requires_grad and torch.is_grad_enabled() and not (dtype.is_floating_point or dtype.is_complex):
+        raise RuntimeError(f"{name}(): input requires grad, but a result of dtype {dtype} can have none")
+    return dtype
+
+
+def _tensors_in(name: str, out: Any) -> Tensors:
+    if name not in EXTREMES:
+        check_is_tensor(name, "out", out)
+        return (out,)
+    if not (isinstance(out, tuple | list) and len(out) == 2):
+        came = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
+        raise TypeError(f"{name}(): out must be a tuple of values and indices, but got {came}")
+    for at, tensor in enumerate(out):
+        check_is_tensor(name, f"out[{at}]", tensor)
+    return tuple(out)
+
+
+def _recurrence_arguments(a: Any, b: Any, dim: Any, initial: Any = None, reverse: Any = False) -> Arguments:
+    check_is_tensor(RECURRENCE, "b", b)
+    given = {"a": a} if initial is None else {"a": a, "initial": initial}
+    for name, operand in given.items():
+        if not isinstance(operand, torch.Tensor | int | float | complex):
+            came = type(operand).__name__
+            raise TypeError(f"{RECURRENCE}(): {name} must be a Tensor or a number, but got {came}")
+    dtype = promoted(b, *given.values())
+    # A number is not rounded to a half type, in which 0.999 is 1.
+    wide = torch.float32 if dtype in _WIDENED_BY_AUTOCAST else dtype
+    others = [
+        one if isinstance(one, torch.Tensor) else torch.full((), one, dtype=wide, device=b.device)
+        for one in given.values()
+    ]
+    settings = _arguments(RECURRENCE, b, dim, reverse=reverse)[1]
+    return (b, *others), Settings(RECURRENCE, settings.dim, dtype, reverse), ()
+
+
+def _public_call(tensors: Tensors, settings: Settings, out: Any) -> functools.partial[Any]:
+    """The call as a user writes it, which is how a tensor subclass expects to see it."""
+    name, dim, dtype, reverse, exclusive = settings
+    if name == RECURRENCE:
+        b, a, initial = (*tensors, None)[:3]
+        return functools.partial(linear_recurrence, a, b, dim, initial=initial, reverse=reverse)
+    keywords: dict[str, Any] = {"dtype": dtype} if name in ARITHMETIC else {}
+    if exclusive or len(tensors) > 1:
+        keywords |= {"exclusive": exclusive, "resets": (*tensors, None)[1]}
+    return functools.partial(FUNCTIONS[name], tensors[0], dim, out=out, reverse=reverse, **keywords)
+
+
+def _family(schema: str, names: tuple[str, ...]) -> Family:
+    settings = "str operation, SymInt dim, ScalarType? dtype, bool reverse, bool exclusive=False"
+    return Family(
+        schema=schema.format(settings),
+        settings=Settings,
+        describe=plan.describe,
+        plan=plan.plan_scan,
+        general=plan.run_general,
+        name_input=names.__getitem__,
+        out_may_be_input=True,
+        writes_to=plan.can_write,
+        derivatives=autograd.derivatives(lambda tensors, settings: _RECURRENCE.call(tensors, settings)),
+        public_call=_public_call,
     )
 
 
-def _slowly(operation: str, input: torch.Tensor, dim: int, dtype: Any, out: Any, reverse: bool) -> Any:
-    dim, dtype, outs = _check_arguments(operation, input, dim, dtype, out, reverse)
-    traced = is_traced()
-    if not traced and (subclassed := overriders((input, *outs))):
-        keywords = {"dtype": dtype} if operation in ARITHMETIC else {}
-        function = FUNCTIONS[operation]
-        return handle_torch_function(function, subclassed, input, dim, out=out, reverse=reverse, **keywords)
-    if in_transform():
-        out_rules.check_none_in_transform(operation, out)
-        describe_traced(operation, input, dim, dtype)
-    if not outs:
-        _check_differentiable(operation, input, dtype)
-        outs = scan(operation, (input,), dim, dtype, reverse)
-    elif traced:
-        out_rules.check_no_gradient(operation, (input, *outs))
-        for result, tensor in zip(scan(operation, (input,), dim, dtype, reverse), outs, strict=True):
-            out_rules.copy_traced(operation, result, tensor)
-    else:
-        scan_out(operation, input, dim, dtype, reverse, outs)
-    return getattr(torch.return_types, operation)(outs) if operation in EXTREMES else outs[0]
-
-
-def explain_scan(
-    operation: str, /, input: torch.Tensor, dim: int, *, out: Any = None, reverse: bool = False, **others: Any
-) -> Explanation:
-    dtype = others.pop("dtype", None) if operation in ARITHMETIC else None
-    if others:
-        raise TypeError(f"{operation}() got an unexpected keyword argument {next(iter(others))!r}")
-    dim, dtype, outs = _check_arguments(operation, input, dim, dtype, out, reverse)
-    if not outs:
-        return prepare(operation, input, dim, dtype, reverse)[0].plan.explain(operation)
-    prepared, targets, staged = check_out(operation, input, dim, dtype, reverse, outs)
-    return prepared.plan.explain(operation, out_rules.notes(outs[0], targets[0], staged))
-
-
-def _check_arguments(operation: str, input: Any, dim: Any, dtype: Any, out: Any, reverse: Any) -> Any:
-    """The dim, the dtype that the call asks for in any way, and the tensors in `out`."""
-    check_is_tensor(operation, "input", input)
-    dim = dim if type(dim) is int else as_integer(operation, "dim", dim)
-    if not isinstance(reverse, bool):
-        raise TypeError(f"{operation}(): reverse must be a bool, but got {type(reverse).__name__}")
-    dtype = _PYTHON_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
-    if not (dtype is None or isinstance(dtype, torch.dtype)):
-        raise TypeError(f"{operation}(): dtype must be a torch.dtype, but got {type(dtype).__name__}")
-    if out is not None:
-        outs = tensors_in(operation, out)
-        return dim, dtype_for(operation, input, dtype, outs), outs
-    widens = operation in ARITHMETIC and input.dtype in _WIDENED_BY_AUTOCAST and input.is_cuda
-    return dim, dtype or (torch.float32 if widens and torch.is_autocast_enabled("cuda") else None), ()
-
-
-def _check_differentiable(operation: str, input: torch.Tensor, dtype: torch.dtype | None) -> None:
-    exact = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
-    if exact and input.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError(f"{operation}(): input requires grad, but a result of dtype {dtype} can have none")
+# They share all their code, and differ only in the tensors that their operators take and give.
+_SCAN = _family("scan(Tensor first, Tensor? second, {}) -> Tensor", ("input", "resets"))
+_INDEXED = _family("scan_with_indices(Tensor first, Tensor? second, {}) -> (Tensor, Tensor)", ("input",))
+_RECURRENCE = _family("recurrence(Tensor b, Tensor a, Tensor? initial, {}) -> Tensor", ("b", "a", "initial"))

@@ -1,11 +1,16 @@
 """What each scan computes, written once for both back ends.
 
-A rule is three functions. `lift` makes a state of one element, given its real parts and its position.
-`combine` makes one state of two neighbouring ones, and is associative. `finish` gives a state's result.
+A rule is three functions. `lift` makes a state of one element, given its real parts (then the gate's
+and the initial state's, if the scan has those) and its step: how many elements the scan has passed in this
+line. `combine` makes one state of two neighbouring ones, and is associative. `finish` gives a state's result.
+`rules.py` says which three make each scan.
 
 They are never called as they stand: `bound_to` gives them a language, in which they are compiled for a
 GPU or for the CPU's vectors. So they keep to operators and the few functions that both languages have.
 """
+
+# Triton cannot unpack a tuple into another.
+# ruff: noqa: RUF005
 
 import types
 from collections.abc import Callable
@@ -16,10 +21,22 @@ State = Any
 """A tuple of values."""
 
 xp: Any = None
-"""The language: `where`, `exp2`, `log`, `sqrt`, `sin`, `cos`, `abs` and `zeros_like`."""
+"""The language: `where`, `exp2`, `log`, `sqrt`, `sin`, `cos`, `abs`, `zeros_like` and `static_range`."""
+
+inner_lift: Any = None
+inner_combine: Any = None
+inner_finish: Any = None
+"""For a rule that is built on another, that other's functions."""
 
 
-def lift_as_is(parts: State, position: Value) -> State:
+def choose(condition: Value, state: State, otherwise: State) -> State:
+    chosen = ()
+    for field in xp.static_range(len(state)):
+        chosen += (xp.where(condition, state[field], otherwise[field]),)
+    return chosen
+
+
+def lift_as_is(parts: State, step: Value) -> State:
     return parts
 
 
@@ -40,17 +57,19 @@ def multiply(left: State, right: State) -> State:
 
 
 def multiply_complex(left: State, right: State) -> State:
-    return left[0] * right[0] - left[1] * right[1], left[0] * right[1] + left[1] * right[0]
+    """One is left out, as its imaginary zero would turn an infinity into NaN, and lose the sign of a zero."""
+    product = left[0] * right[0] - left[1] * right[1], left[0] * right[1] + left[1] * right[0]
+    product = choose((right[0] == 1.0) & (right[1] == 0.0), left, product)
+    return choose((left[0] == 1.0) & (left[1] == 0.0), right, product)
 
 
-def lift_with_position(parts: State, position: Value) -> State:
-    return parts[0], position
+def lift_with_position(parts: State, step: Value) -> State:
+    return parts[0], step
 
 
 def _keep(left: State, right: State, right_is_no_worse: Value) -> State:
-    """The later of two equals wins, and NaN beats every number. The identity has position -1."""
-    later = (right_is_no_worse | (right[0] != right[0])) & (right[1] >= 0)
-    return xp.where(later, right[0], left[0]), xp.where(later, right[1], left[1])
+    """The later of two equals wins, and NaN beats every number. The identity has step -1."""
+    return choose((right_is_no_worse | (right[0] != right[0])) & (right[1] >= 0), right, left)
 
 
 def keep_larger(left: State, right: State) -> State:
@@ -66,8 +85,8 @@ def _shrinkage(left: Value, right: Value) -> Value:
     return xp.exp2(xp.where(left == right, 0.0, xp.abs(left - right) * -1.4426950408889634))
 
 
-def lift_exponential(parts: State, position: Value) -> State:
-    """The state (peak, rest) stands for exp(peak) * (1 + rest), so nothing overflows and no log is due."""
+def lift_exponential(parts: State, step: Value) -> State:
+    """The state (maximum, rest) stands for exp(maximum) * (1 + rest), as in an online softmax."""
     return parts[0], xp.zeros_like(parts[0])
 
 
@@ -78,14 +97,14 @@ def add_exponentials(left: State, right: State) -> State:
 
 
 def finish_logarithm(state: State) -> State:
-    peak, rest = state
+    maximum, rest = state
     whole = rest + 1.0
     # Adding back what the rounding of `whole` lost keeps a tiny rest, as log1p does.
-    return (peak + (xp.log(whole) + xp.where(rest < 1.0, rest - (whole - 1.0), 0.0)),)
+    return (maximum + (xp.log(whole) + xp.where(rest < 1.0, rest - (whole - 1.0), 0.0)),)
 
 
-def lift_complex_exponential(parts: State, position: Value) -> State:
-    """The state (peak, phase, x, y) stands for exp(peak) * (x + iy). `phase` is the largest term's."""
+def lift_complex_exponential(parts: State, step: Value) -> State:
+    """The state (maximum, phase, x, y) stands for exp(maximum) * (x + iy). `phase` is the largest term's."""
     return parts[0], parts[1], xp.cos(parts[1]), xp.sin(parts[1])
 
 
@@ -119,23 +138,77 @@ def _angle(x: Value, y: Value, length: Value) -> Value:
 
 def finish_complex_logarithm(state: State) -> State:
     """Of all the logarithms, the one whose imaginary part is nearest to the largest term's."""
-    peak, phase, x, y = state
+    maximum, phase, x, y = state
     cosine, sine = xp.cos(phase), xp.sin(phase)
     length = xp.sqrt(x * x + y * y)
-    return peak + xp.log(length), phase + _angle(x * cosine + y * sine, y * cosine - x * sine, length)
+    return maximum + xp.log(length), phase + _angle(x * cosine + y * sine, y * cosine - x * sine, length)
 
 
-def _times(left: Value, right: Value) -> Value:
-    """A zero cuts a recurrence off, even from an infinity or a NaN."""
-    return xp.where((left == 0.0) | (right == 0.0), 0.0, left * right)
+def _both_gates(left: Value, right: Value) -> Value:
+    """A zero gate beats a product of others that has overflowed, as it would in a loop."""
+    product = left * right
+    return xp.where(product != product, xp.zeros_like(product), product)
+
+
+def _gated(value: Value, gate: Value) -> Value:
+    """Likewise a zero stays zero."""
+    return value * xp.where(value == 0, xp.zeros_like(gate), gate)
+
+
+def lift_affine(parts: State, step: Value) -> State:
+    """The state (a, b) stands for the map h -> a * h + b. A NaN is kept in b, where no zero hides it."""
+    b, a = parts
+    return a, xp.where(a != a, a, b)
+
+
+def lift_affine_from_initial(parts: State, step: Value) -> State:
+    a, b = lift_affine(parts[:2], step)
+    return a, xp.where(step == 0, _gated(parts[2], a) + b, b)
 
 
 def compose(left: State, right: State) -> State:
-    """The state (a, b) stands for the step h -> a * h + b."""
-    return _times(left[0], right[0]), _times(left[1], right[0]) + right[1]
+    """One map after the other: a2 * (a1 * h + b1) + b2 = (a1 * a2) * h + (b1 * a2 + b2)."""
+    return _both_gates(left[0], right[0]), _gated(left[1], right[0]) + right[1]
+
+
+def finish_step(state: State) -> State:
+    """The map's value at h = 0."""
+    return state[len(state) // 2 :]
+
+
+def lift_complex_affine(parts: State, step: Value) -> State:
+    either = xp.where(parts[2] != parts[2], parts[2], parts[3])
+    return parts[2:] + choose(either != either, (either, either), parts[:2])
+
+
+def lift_complex_affine_from_initial(parts: State, step: Value) -> State:
+    state = lift_complex_affine(parts[:4], step)
+    return state[:2] + choose(step == 0, compose_complex(parts[4:] + parts[4:], state)[2:], state[2:])
 
 
 def compose_complex(left: State, right: State) -> State:
+    return (
+        _both_gates(left[0], right[0]) - _both_gates(left[1], right[1]),
+        _both_gates(left[0], right[1]) + _both_gates(left[1], right[0]),
+        _gated(left[2], right[0]) - _gated(left[3], right[1]) + right[2],
+        _gated(left[2], right[1]) + _gated(left[3], right[0]) + right[3],
+    )
+
+
+def _times(left: Value, right: Value) -> Value:
+    return xp.where((left == 0.0) | (right == 0.0), 0.0, left * right)
+
+
+def lift_slope(parts: State, step: Value) -> State:
+    return parts[len(parts) // 2 :] + parts[: len(parts) // 2]
+
+
+def chain(left: State, right: State) -> State:
+    """`compose` for derivatives: a slope of zero cuts a gradient off, even from an infinity or a NaN."""
+    return _times(left[0], right[0]), _times(left[1], right[0]) + right[1]
+
+
+def chain_complex(left: State, right: State) -> State:
     return (
         _times(left[0], right[0]) - _times(left[1], right[1]),
         _times(left[0], right[1]) + _times(left[1], right[0]),
@@ -144,12 +217,39 @@ def compose_complex(left: State, right: State) -> State:
     )
 
 
-def finish_step(state: State) -> State:
-    return (state[1],)
+def lift_exclusive(parts: State, step: Value) -> State:
+    """The state is two of the inner rule's: the total without the last element, and the total with it."""
+    nothing = ()
+    for field in xp.static_range(len(parts)):
+        nothing += (xp.zeros_like(parts[field]),)
+    return nothing + inner_lift(parts, step)
 
 
-def finish_complex_step(state: State) -> State:
-    return state[2], state[3]
+def combine_exclusive(left: State, right: State) -> State:
+    whole = left[len(left) // 2 :]
+    return inner_combine(whole, right[: len(left) // 2]) + inner_combine(whole, right[len(left) // 2 :])
+
+
+def finish_exclusive(state: State) -> State:
+    return inner_finish(state[: len(state) // 2])
+
+
+def lift_segmented(parts: State, step: Value) -> State:
+    """The state is the inner rule's and a head flag: whether a segment starts within it."""
+    return inner_lift(parts, step) + (step == 0,)
+
+
+def lift_with_resets(parts: State, step: Value) -> State:
+    return inner_lift(parts[:-1], step) + ((step == 0) | (parts[-1] != 0),)
+
+
+def combine_segmented(left: State, right: State) -> State:
+    """What precedes a head is dropped. It is not multiplied by zero, so not even NaN gets across."""
+    return choose(right[-1], right[:-1], inner_combine(left[:-1], right[:-1])) + (left[-1] | right[-1],)
+
+
+def finish_segmented(state: State) -> State:
+    return inner_finish(state[:-1])
 
 
 def bound_to(names: dict[str, Any], decorate: Callable[[Any], Any]) -> dict[str, Any]:

@@ -1,83 +1,99 @@
-"""A scan as a set of lines: one dim to walk along, and the others, which only tell lines apart."""
+"""A scan as a set of lines: one dim to scan along, and the others, which only tell lines apart."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
 
 from kernellab.ops.scan.rules import Rule
 from kernellab.runtime.layout import Layout, merge_dims
 
+GENERAL = "general"
+"""The path of small calls, on either device."""
+
+
+class Operands(NamedTuple):
+    """Something for each tensor of a scan. Indices, if there are any, have the target's strides."""
+
+    input: Any
+    target: Any
+    gate: Any
+    """A recurrence's `a`, or a sum's `resets`."""
+    initial: Any
+
 
 class Dim(NamedTuple):
-    """A size, and its strides in elements."""
+    """A size, and its stride in each of the `Operands`, in elements."""
 
     size: int
-    source: int
-    target: int
+    input: int = 0
+    target: int = 0
+    gate: int = 0
+    initial: int = 0
+
+
+class Element(NamedTuple):
+    """How a tensor's elements are stored. Kernels are compiled for it."""
+
+    dtype: torch.dtype
+    negated: bool = False
+    conjugated: bool = False
 
 
 def size_of(dims: Iterable[Dim]) -> int:
     return math.prod(dim.size for dim in dims)
 
 
-@dataclass(frozen=True)
 class Lines:
-    rule: Rule
-    source: Layout
-    target: Layout
-    """Indices, if there are any, have its strides."""
-    along: Dim
-    others: tuple[Dim, ...]
-    """Merged, and the fastest in the target first."""
-    reverse: bool
-
-    @property
-    def length(self) -> int:
-        return self.along.size
-
-    @property
-    def count(self) -> int:
-        return size_of(self.others)
-
-    @property
-    def inner(self) -> tuple[Dim, ...]:
+    def __init__(self, rule: Rule, layouts: Operands, dim: int, reverse: bool) -> None:
+        """The layouts have one shape. Those of tensors that the scan lacks are None."""
+        self.rule, self.layouts, self.dim = rule, layouts, dim
+        self.input: Layout = layouts.input
+        self.target: Layout = layouts.target
+        shape = self.target.shape
+        dims = list(zip(shape, *(one.strides if one else (0,) * len(shape) for one in layouts), strict=True))
+        self.along = Dim(*dims.pop(dim)) if shape[dim] > 1 else Dim(1)
+        self.length, self.reverse = self.along.size, reverse and self.along.size > 1
+        self.others = tuple(Dim(*other) for other in merge_dims(sorted(dims, key=lambda other: other[2])))
+        """Merged, and the fastest in the target first."""
+        self.inner = tuple(other for other in self.others if other.target < self.along.target)
         """The dims that lie inside the scanned one in the target."""
-        return tuple(dim for dim in self.others if dim.target < self.along.target)
-
-    @property
-    def outer(self) -> tuple[Dim, ...]:
-        return self.others[len(self.inner) :]
-
-    @property
-    def width(self) -> int:
+        self.outer = self.others[len(self.inner) :]
+        self.count = size_of(self.others)
+        self.width = size_of(self.inner)
         """How many lines run side by side in the target."""
-        return size_of(self.inner)
 
     @property
-    def source_fastest(self) -> Dim:
-        return min((self.along, *self.others), key=lambda dim: dim.source or math.inf)
+    def inputs(self) -> int:
+        return sum(map(bool, self.layouts)) - 1
+
+    @property
+    def elements(self) -> Operands:
+        return Operands(*(one and Element(one.dtype, one.negated, one.conjugated) for one in self.layouts))
+
+    @cached_property
+    def input_fastest(self) -> Dim:
+        return min((self.along, *self.others), key=lambda dim: dim.input or math.inf)
 
     @property
     def crossed(self) -> bool:
-        """Whether lines that are neighbours in the target are far apart in the source."""
+        """Whether lines that are neighbours in the target are far apart in the input."""
         first = self.others[0]
-        return first.source > 0 and any(0 < dim.source < first.source for dim in self.others)
+        return first.input > 0 and any(0 < dim.input < first.input for dim in self.others)
 
-    @property
-    def source_bytes(self) -> int:
-        return self.length * self.count * self.rule.sources * self.source.dtype.itemsize
+    @cached_property
+    def bytes_read(self) -> int:
+        read = self.length * self.count * self.input.dtype.itemsize
+        others = (self.layouts.gate, self.layouts.initial)
+        return read + sum(one.dtype.itemsize * math.prod(_stored(one)) for one in others if one)
 
     @property
     def bytes(self) -> int:
         written = self.target.dtype.itemsize + 8 * self.rule.indexed
-        return self.source_bytes + self.length * self.count * written
+        return self.bytes_read + self.length * self.count * written
 
 
-def lines_of(rule: Rule, source: Layout, target: Layout, dim: int, reverse: bool) -> Lines:
-    dims = list(map(Dim, source.shape, source.strides, target.strides))
-    along = dims.pop(dim) if dims else Dim(1, 0, 0)
-    if along.size == 1:
-        along, reverse = Dim(1, 0, 0), False
-    others = merge_dims(sorted(dims, key=lambda other: other.target))
-    return Lines(rule, source, target, along, tuple(Dim(*other) for other in others), reverse)
+def _stored(layout: Layout) -> Iterable[int]:
+    return (size for size, stride in zip(layout.shape, layout.strides, strict=True) if stride)

@@ -29,6 +29,8 @@ helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=Tr
 """Decorates a function that only other compiled functions call."""
 routine = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """A helper that is too long to be copied into each of its callers."""
+pasted = numba.njit(inline="always")
+"""A helper whose source is pasted into its callers, so that it sees their constants and compiles with them."""
 INLINED = {"forceinline": True, "pipeline_class": LinkingCompiler}
 """The `jit_options` of an `overload`."""
 

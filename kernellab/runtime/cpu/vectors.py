@@ -3,8 +3,7 @@
 It is for code that must not depend on the auto-vectoriser. LLVM cuts each operation to the machine's width.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -136,19 +135,18 @@ def moved(builder: Any, start: Any, count: Any, step: Any) -> Any:
     return builder.add(start, builder.mul(count, step))
 
 
-@contextmanager
-def loop(builder: Any, start: Any, stop: Any, step: Any, unrolls: bool = False) -> Iterator[Any]:
-    """LLVM's unrolling takes long to compile, and makes a short loop slow."""
-    with cgutils.for_range_slice(builder, start, stop, step) as (index, _):
-        yield index
-        last = builder.block
-    if unrolls:
-        return
-    module = builder.module
-    hints = [module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])]
-    identity = ir.MDValue(module, [], name=str(len(module.metadata)))
-    identity.operands = (identity, *hints)
-    last.terminator.set_metadata("llvm.loop", identity)
+def either(builder: Any, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """Emits an if-else. Each branch gives nothing or a list of vectors, and so does the whole."""
+    ends = []
+    with builder.if_else(condition) as branches:
+        for branch, emit in zip(branches, (then, otherwise), strict=True):
+            with branch:
+                ends.append((emit(), builder.block))
+    merged = [builder.phi(vector.value.type) for vector in ends[0][0] or ()]
+    for vectors, block in ends:
+        for phi, vector in zip(merged, vectors or (), strict=True):
+            phi.add_incoming(vector.value, block)
+    return [Vector(builder, phi) for phi in merged]
 
 
 def prefetch(builder: Any, address: Any) -> None:

@@ -1,116 +1,153 @@
-"""The CPU kernel of all scans: it finds each bundle of lines, and hands it to a compiled sweep."""
+"""The CPU kernels of all scans. Read `scan_lines` first: it takes any rank and strides, and needs no plan.
 
-from collections.abc import Callable
+A kernel does items `start` to `stop` of a job, so that threads can share it. `states.py` has the vector type,
+`jobs.py` finds the lines, and capitals mark what is constant when a kernel is compiled.
+"""
+
 from typing import Any
 
-import numpy as np
-from numba import types
-from numba.extending import intrinsic
+from kernellab.ops.scan.cpu.jobs import line_start, moved
+from kernellab.ops.scan.cpu.plan import LANES_ACROSS, LANES_ALONG, MOST_COLUMNS, MOST_FIELDS, SLICES
+from kernellab.ops.scan.cpu.states import (
+    combine,
+    commutes,
+    get,
+    identity,
+    lanes_for,
+    last,
+    load,
+    put,
+    scan_lanes,
+    store,
+)
+from kernellab.runtime.cpu.jit import pasted
+from kernellab.runtime.cpu.memory import stack_bytes
 
-from kernellab.ops.scan.cpu import plan as fields
-from kernellab.ops.scan.cpu.across import Across
-from kernellab.ops.scan.cpu.along import Along
-from kernellab.ops.scan.cpu.plan import SLICES
-from kernellab.ops.scan.cpu.sweep import Job, Variant
-from kernellab.runtime.cpu.memory import call, fence, memcpy, pointer, stack_bytes
-from kernellab.runtime.cpu.vectors import INT64
-
-_JOB_BYTES = 8 * len(Job._fields)
-_LARGEST_STATE = 4 * fields.FIELD_BYTES * fields.WIDEST_STRIP
-_BY_NAME: dict[str, Variant] = {}
-
-
-@intrinsic(prefer_literal=True)
-def _sweep(typing: Any, job: Any, name: Any) -> Any:
-    """The sweep with a constant name. Numba cannot cache a closure over anything richer."""
-    if not isinstance(name, types.StringLiteral):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        words = builder.inttoptr(arguments[0], INT64.as_pointer())
-        job = Job(*(builder.load(builder.gep(words, [INT64(at)])) for at in range(len(Job._fields))))
-        variant = _BY_NAME[name.literal_value]
-        (Across if variant.across else Along)(context, builder, variant, job).emit()
-
-    return types.void(types.int64, name), generate
+_CARRIES_BYTES = 8 * MOST_FIELDS * MOST_COLUMNS
 
 
-def make_sweep(variant: Variant) -> Callable[[int], None]:
-    name = variant.name
-    _BY_NAME[name] = variant
-
-    def sweep(job: int) -> None:
-        _sweep(job, name)
-
-    return sweep
-
-
-def scan_bundles(table_address: int, addresses: int, target: int, start: int, stop: int) -> None:
-    """An item is a piece of a bundle, or while summing, a slice of one. See `cpu.bind` for `addresses`."""
-    table, given = pointer(table_address, np.int64), pointer(addresses, np.int64)
-    length, direction, size = table[fields.LENGTH], table[fields.DIRECTION], table[fields.STATE_BYTES]
-    pieces, summing = table[fields.PIECES], table[fields.SUMMING]
-    slices = (pieces - 1) * SLICES
-    job, own_state = stack_bytes(_JOB_BYTES), stack_bytes(_LARGEST_STATE)
-    item = start
-    while item < stop:
-        bundle, part = (item, 0) if pieces == 1 else divmod(item, slices if summing else pieces)
-        first = part * table[fields.SLICE] * (1 if summing else SLICES)
-        rows = table[fields.SLICE] * (1 if summing else SLICES)
-        position = first if direction > 0 else length - 1 - first
-        source_at, target_at = position * table[fields.SOURCE_STEP], position * table[fields.TARGET_STEP]
-        rest, left, at = bundle, 0, fields.DIMS
-        while rest:
-            rest, index = divmod(rest, table[at])
-            source_at += index * table[at + 1]
-            target_at += index * table[at + 2]
-            left += index * table[at + 3]
-            at += 4
-        # Bundles that differ only in the first dim share a call, which costs as much as a hundred elements.
-        shares_call = pieces == 1 and table[fields.DIMS + 3] == 0
-        planes = min(table[fields.DIMS] - item % table[fields.DIMS], stop - item) if shares_call else 1
-        totals = given[3] + bundle * slices * size if pieces > 1 else 0
-        arguments = (  # In the order of `Job`.
-            given[0],
-            given[1],
-            given[2],
-            0 if summing else target,
-            source_at,
-            direction * table[fields.SOURCE_STEP],
-            table[fields.SOURCE_PITCH],
-            target_at,
-            direction * table[fields.TARGET_STEP],
-            table[fields.TARGET_PITCH],
-            position,
-            direction,
-            rows if summing or part < pieces - 1 else length - first,
-            min(table[fields.STRIP], table[fields.COLUMNS] - left),
-            own_state,
-            totals,
-            0 if summing else part * SLICES,
-            table[fields.STRIP],
-            table[fields.STREAMS],
-            table[fields.BLOCK],
-            table[fields.AHEAD],
-            planes,
-            table[fields.DIMS + 1],
-            table[fields.DIMS + 2],
-        )
-        for at, argument in enumerate(arguments):
-            pointer(job, np.int64)[at] = argument
-        call(table[fields.BODY], (job,))
-        if summing:
-            memcpy(totals + part * size, own_state, size)
-        item += planes
-    if table[fields.STREAMS]:
-        fence()
+@pasted
+def _scan_line(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any) -> None:
+    """Steps `start` to `stop` of the line that starts at `at`. `before` is the total of the earlier steps."""
+    LANES = lanes_for(SCAN, LANES_ALONG)
+    step, carry, at = start, last(before, LANES), moved(at, job.along, start)
+    while step + LANES <= stop:
+        states = scan_lanes(carry, load(SCAN, LANES, at, job.along, step))
+        store(job, at, job.along, states)
+        step, carry, at = step + LANES, last(states, LANES), moved(at, job.along, LANES)
+    state = last(carry, 1)
+    while step < stop:
+        state = combine(state, load(SCAN, 1, at, job.along, step))
+        store(job, at, job.along, state)
+        step, at = step + 1, moved(at, job.along, 1)
 
 
-def scan_alone(
-    kernel: int, table: int, items: int, source: int, second: int, indices: int, target: int
-) -> None:
-    """All items on the calling thread. Integers are quicker to pass from Python than arrays are."""
-    addresses = stack_bytes(24)
-    given = pointer(addresses, np.int64)
-    given[0], given[1], given[2] = source, second, indices
-    call(kernel, (table, addresses, target, 0, items))
+@pasted
+def scan_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
+    """The sequential scan, a vector at a time. An item is a line.
+
+        target[i] = finish(lift(x[0]) + lift(x[1]) + ... + lift(x[i])),  where + is the rule's `combine`
+
+    The lanes of a vector are scanned in registers (Sklansky, "Conditional-sum addition logic", 1960), and the
+    total so far is carried from one vector into the next.
+    """
+    line = start
+    while line < stop:
+        # Finding a line takes divisions, so its neighbours are reached from it.
+        at, neighbours = line_start(job, line), min(job.columns - line % job.columns, stop - line)
+        for _ in range(neighbours):
+            _scan_line(SCAN, job, at, 0, job.length, identity(SCAN, 1))
+            at = moved(at, job.across, 1)
+        line += neighbours
+
+
+@pasted
+def _part(split: Any, length: int, item: int) -> tuple[int, int, int, int]:
+    """Whose item it is, its first and its last step plus one, and the number of the slice at its start."""
+    if split.summing:
+        whose, piece = divmod(item, split.slices)
+        return whose, piece * split.slice_length, (piece + 1) * split.slice_length, piece
+    whose, chunk = divmod(item, split.slices // SLICES + 1)
+    piece = chunk * SLICES
+    stop = length if piece == split.slices else (piece + SLICES) * split.slice_length
+    return whose, piece * split.slice_length, stop, piece
+
+
+@pasted
+def _total_of_earlier(SCAN: int, job: Any, whose: int, piece: int, column: int) -> Any:
+    split, total = job.split, identity(SCAN, 1)
+    for earlier in range(whose * split.slices, whose * split.slices + piece):
+        total = combine(total, get(SCAN, 1, job.totals, split.totals, earlier * split.width + column))
+    return total
+
+
+@pasted
+def _total(SCAN: int, job: Any, at: Any, start: int, stop: int) -> Any:
+    """Of whole vectors. Where order does not matter, each lane adds up its own share."""
+    LANES = lanes_for(SCAN, LANES_ALONG)
+    total = identity(SCAN, LANES)
+    for step in range(start, stop, LANES):
+        states = load(SCAN, LANES, moved(at, job.along, step), job.along, step)
+        total = combine(total, states) if commutes(SCAN) else last(scan_lanes(total, states), LANES)
+    return last(scan_lanes(identity(SCAN, LANES), total) if commutes(SCAN) else total, 1)
+
+
+@pasted
+def scan_chunks(SCAN: int, job: Any, start: int, stop: int) -> None:
+    """Reduce-then-scan, for fewer lines than threads (Blelloch, "Prefix sums and their applications", 1990).
+
+    It runs twice. First an item is a slice of a line, whose total is kept. Then an item is a chunk of several
+    slices, which is scanned from the total of all earlier ones.
+    """
+    for item in range(start, stop):
+        line, first, end, piece = _part(job.split, job.length, item)
+        at = line_start(job, line)
+        if job.split.summing:
+            put(job.totals, job.split.totals, item, _total(SCAN, job, at, first, end))
+        else:
+            _scan_line(SCAN, job, at, first, end, _total_of_earlier(SCAN, job, line, piece, 0))
+
+
+@pasted
+def _advance(SCAN: int, LANES: int, job: Any, at: Any, start: int, stop: int, carry: Any) -> Any:
+    """Takes `LANES` neighbouring lines from step `start` to `stop`, and gives their new states."""
+    step, states = start, carry
+    while step < stop:
+        states = combine(states, load(SCAN, LANES, at, job.across, step))
+        if not job.split.summing:
+            store(job, at, job.across, states)
+        step, at = step + 1, moved(at, job.along, 1)
+    return states
+
+
+@pasted
+def scan_columns(SCAN: int, job: Any, start: int, stop: int) -> None:
+    """The sequential scan of many lines at once, one to a lane: state = combine(state, lift(x[i])).
+
+    An item is a block of neighbouring lines, or a part of one, as in `scan_chunks`. The block advances a few
+    rows at a time, so that memory is read nearly in order, and its states wait in `carries` meanwhile.
+    """
+    LANES, split, carries = lanes_for(SCAN, LANES_ACROSS), job.split, stack_bytes(_CARRIES_BYTES)
+    for item in range(start, stop):
+        block, first, end, piece = _part(split, job.length, item)
+        outer, left = divmod(block, -(-job.columns // split.width))
+        corner = line_start(job, outer * job.columns + left * split.width)
+        columns = min(split.width, job.columns - left * split.width)
+        for column in range(columns):
+            before = _total_of_earlier(SCAN, job, block, 0 if split.summing else piece, column)
+            put(carries, MOST_COLUMNS, column, before)
+        for top in range(first, end, split.rows):
+            at, bottom, done = moved(corner, job.along, top), min(top + split.rows, end), 0
+            while done + LANES <= columns:
+                vector = _advance(
+                    SCAN, LANES, job, at, top, bottom, get(SCAN, LANES, carries, MOST_COLUMNS, done)
+                )
+                put(carries, MOST_COLUMNS, done, vector)
+                at, done = moved(at, job.across, LANES), done + LANES
+            while done < columns:
+                single = _advance(SCAN, 1, job, at, top, bottom, get(SCAN, 1, carries, MOST_COLUMNS, done))
+                put(carries, MOST_COLUMNS, done, single)
+                at, done = moved(at, job.across, 1), done + 1
+        for column in range(columns if split.summing else 0):
+            total = get(SCAN, 1, carries, MOST_COLUMNS, column)
+            put(job.totals, split.totals, item * split.width + column, total)

@@ -1,72 +1,98 @@
-"""Runs a loop with the compiled CPU kernels."""
+"""Runs a scan with the CPU kernels: a small call with `general`, and a planned one with `bind`."""
 
+import ctypes
 import functools
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from kernellab.ops.scan.cpu import kernels as cpu_kernels
-from kernellab.ops.scan.cpu.plan import BODY, STATE_BYTES, SUMMING, Loop
-from kernellab.ops.scan.cpu.sweep import Variant
-from kernellab.runtime.cpu.jit import c_function, python_function
+from kernellab.ops.scan.cpu import kernels
+from kernellab.ops.scan.cpu.jobs import read_job
+from kernellab.ops.scan.cpu.plan import LANES_ACROSS, MOST_COLUMNS, Header, Loop, Split
+from kernellab.ops.scan.cpu.states import Variant, itemsizes
+from kernellab.ops.scan.lines import Operands
+from kernellab.ops.scan.rules import Rule
+from kernellab.runtime.cpu.jit import c_function
+from kernellab.runtime.cpu.memory import fence
 from kernellab.runtime.cpu.threads import spread
-from kernellab.runtime.prepared import Run
+from kernellab.runtime.plans import Run
+from kernellab.runtime.tuples import leaves
+
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
+_pack_addresses = struct.Struct("5q").pack
 
 
-def bind(loop: Loop) -> Run:
-    """A function of the addresses of both sources and the indices, and of the target's."""
-    if loop.is_small:
-        return _bind_for(loop, 1)
+def general(rule: Rule, elements: Operands, device: torch.device, rank: int) -> Run:
+    """Scans on the calling thread, given the sizes and strides as they are."""
+    uncut = Split()
+    pack = struct.Struct(f"{len(leaves(Header(0, 0, 0, 0, uncut))) + 5 * rank}q").pack
+
+    @functools.cache
+    def kernel(name: str) -> Any:
+        return _KERNEL(_compiled(name, Variant(rule, elements, across=name == "scan_columns")))
+
+    def run(
+        addresses: Any, target: int, shape: Any, strides: Any, dim: int, reverse: bool, size: int
+    ) -> None:
+        name, split, items = "scan_lines", uncut, size // shape[dim]
+        if dim < rank - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
+            name, split, items = "scan_columns", Split(shape[-1], 16), items // shape[-1]
+        table = pack(rank, dim, reverse, False, *split, *shape, *strides)
+        kernel(name)(table, _pack_addresses(*addresses, 0), target, 0, items)
+
+    return run
+
+
+def bind(loop: Loop, device: torch.device) -> Run:
     for_threads = functools.lru_cache(4)(functools.partial(_bind_for, loop))
     return lambda addresses, target: for_threads(torch.get_num_threads())(addresses, target)
 
 
 def _bind_for(loop: Loop, threads: int) -> Run:
-    lines, schedule = loop.lines, loop.schedule(threads)
-    source = lines.source
-    variant = Variant(
-        lines.rule,
-        source.dtype,
-        lines.target.dtype,
-        source.negated,
-        source.conjugated,
-        loop.across,
-        lines.reverse and not loop.across,
-    )
-    table = loop.table(schedule)
-    table[BODY] = _sweep(variant)
-    kernel, items, array, int64 = _kernel(), schedule.bundles * schedule.pieces, np.array, np.dtype(np.int64)
-    if loop.is_small:
-        alone = functools.partial(_alone(), kernel, table.ctypes.data, items)
-        # The default keeps the table alive.
-        return lambda addresses, target, table=table: alone(*addresses, target)  # type: ignore[misc]
-    parts = min(items, threads)
-    if schedule.pieces == 1:
-        return lambda addresses, target: spread(kernel, table, array(addresses, int64), target, items, parts)
-    summing = table.copy()
-    summing[SUMMING] = True
+    lines, (threads, blocks, chunks, split) = loop.lines, loop.schedule(threads)
+    name = "scan_columns" if loop.columns else "scan_chunks" if chunks > 1 else "scan_lines"
+    kernel = _compiled(name, Variant(lines.rule, lines.elements, across=bool(loop.columns)))
+    parts, scanning = min(blocks * chunks, threads), _table(loop, split)
+    summing = _table(loop, split._replace(summing=True)) if chunks > 1 else scanning
 
-    def run_twice(addresses: Any, target: int) -> None:
-        totals = np.empty(schedule.slices * table[STATE_BYTES], np.uint8)
-        with_totals = array((*addresses, totals.ctypes.data), int64)
-        spread(kernel, summing, with_totals, target, schedule.slices, parts)
-        spread(kernel, table, with_totals, target, items, parts)
+    def run(addresses: Sequence[int], target: int) -> None:
+        given = np.array((*addresses, 0), np.int64)
+        if chunks > 1:
+            totals = np.empty(len(lines.rule.identity) * split.totals, np.int64)
+            given[-1] = totals.ctypes.data
+            spread(kernel, summing, given, target, blocks * split.slices, parts)
+        spread(kernel, scanning, given, target, blocks * chunks, parts)
 
-    return run_twice
+    return run
+
+
+def _table(loop: Loop, split: Split) -> Any:
+    dims = loop.dims
+    header = Header(len(dims), len(dims) - 1, loop.lines.reverse, loop.streams, split)
+    return np.array(leaves((header, *zip(*dims, strict=True))), np.int64)
 
 
 @functools.cache
-def _kernel() -> int:
-    return c_function(cpu_kernels.scan_bundles)
+def _compiled(name: str, variant: Variant) -> int:
+    """The address of one of the `kernels`, as a C function that `spread` can hand to threads."""
+    SCAN = variant.constant()
 
+    def scan_lines(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+        kernels.scan_lines(SCAN, read_job(table, addresses, target, itemsizes(SCAN)), start, stop)
+        fence()
 
-@functools.cache
-def _alone() -> Callable[..., None]:
-    return python_function(cpu_kernels.scan_alone, "void(i8, i8, i8, i8, i8, i8, i8)", nogil=True)
+    def scan_chunks(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+        kernels.scan_chunks(SCAN, read_job(table, addresses, target, itemsizes(SCAN)), start, stop)
+        fence()
 
+    def scan_columns(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+        kernels.scan_columns(SCAN, read_job(table, addresses, target, itemsizes(SCAN)), start, stop)
+        fence()
 
-@functools.cache
-def _sweep(variant: Variant) -> int:
-    return c_function(cpu_kernels.make_sweep(variant), variant.name)
+    entries: dict[str, Callable[..., None]] = {
+        one.__name__: one for one in (scan_lines, scan_chunks, scan_columns)
+    }
+    return c_function(entries[name], f"{SCAN:x}")

@@ -1,193 +1,168 @@
-"""Which way the CPU's vectors lie in a scan, and how the work is cut for threads."""
+"""Which way the CPU's vectors lie in a large scan, and how the work is cut for threads."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-import numpy.typing as npt
 import torch
 
-from kernellab.ops.scan.lines import Dim, Lines, size_of
+from kernellab.ops.scan.lines import GENERAL, Dim, Lines
 from kernellab.runtime.explanation import Step
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.pages import outgrows_cache
 
-BODY, LENGTH, DIRECTION, SOURCE_STEP, TARGET_STEP, COLUMNS, SOURCE_PITCH, TARGET_PITCH = range(8)
-STRIP, PIECES, SLICE, STATE_BYTES, SUMMING, STREAMS, BLOCK, AHEAD, DIMS = range(8, 17)
-"""The table of a loop. Steps lead along a line, and pitches to the next column. The dims that number the
-bundles follow it, each as a size and what it adds to the source, the target and the first column."""
-
+LANES_ALONG, LANES_ACROSS = 16, 8
+MOST_COLUMNS, MOST_FIELDS = 1024, 6
+"""Of a block of lines, and of a state."""
 SLICES = 4
-"""In a piece. Totals are taken by slices, so that all threads help although the last piece needs none."""
+"""In a chunk. Totals are taken by slices, so that all threads help although the last chunk needs none."""
 
-WIDEST_STRIP = 1024
-FIELD_BYTES = 8
-FEW_LANES, ACROSS_LANES, ALONG_LANES = 4, 8, 16
-_NARROW_STRIP, _SHARED_STRIP = 128, 64
-_STRIP_UNIT = 16
-_SMALL_SWEEP = 32
-"""Elements. A sweep costs as much to start as dozens of them."""
-_SHORT_LINE = 64
-_TURNED_BLOCK, _WIDE_BLOCK, _ROWS_AHEAD = 16, 4, 32
-_NEAR_BYTES = 512 << 10
-_LINE_BYTES, _LONG_RUN_BYTES = 64, 4 << 10
-_ELEMENTS_A_THREAD = 1 << 14
+_MOST_SMALL = 1 << 16
+_WORK_FOR_A_THREAD = 1 << 15
+_FEW_COLUMNS = 128
+_CACHE_LINE = 64
+_COMPACT_BYTES, _LONG_RUN_BYTES = 2 << 10, 4 << 10
+
+
+class Split(NamedTuple):
+    """How lines are cut. The default leaves each whole and alone."""
+
+    width: int = 1
+    """Lines in a block."""
+    rows: int = 0
+    """How many steps one vector of lines advances before the next has its turn."""
+    slices: int = 0
+    """How many slices precede the last chunk of a line."""
+    slice_length: int = 0
+    totals: int = 0
+    """The states that all slices leave."""
+    summing: int = False
+    """Whether this is the first pass, which only finds those."""
+
+
+class Header(NamedTuple):
+    rank: int
+    dim: int
+    reverse: int
+    streams: int
+    """Whether results bypass the cache."""
+    split: Split
 
 
 class Schedule(NamedTuple):
-    """For some number of threads. A bundle is a strip of neighbouring lines."""
-
     threads: int
-    strip: int
-    bundles: int
-    pieces: int
-    """Of a bundle. With more than one, a first pass finds the totals that each must start from."""
-
-    @property
-    def slices(self) -> int:
-        return self.bundles * (self.pieces - 1) * SLICES
+    blocks: int
+    chunks: int
+    split: Split
 
 
 @dataclass(frozen=True)
 class Loop:
     lines: Lines
-    columns: Dim
-    """The dim in which the lines of a strip are neighbours."""
-    outer: tuple[Dim, ...]
-    across: bool
+    columns: Dim | None
+    """The dim whose lines advance together, if any do."""
 
     @property
-    def is_small(self) -> bool:
-        """Whether one thread does it, however many there are."""
-        return self.lines.length * self.lines.count * self._cost < 2 * _ELEMENTS_A_THREAD
+    def dims(self) -> list[Dim]:
+        """In the order of the table: the columns or the target's fastest last but one, then the scanned."""
+        others = sorted(reversed(self.lines.others), key=lambda dim: dim is self.columns)
+        return [*others, self.lines.along]
 
     @property
-    def _cost(self) -> int:
-        return len(self.lines.rule.identity) ** 2
+    def gathers(self) -> bool:
+        return self.columns is not None and (self.columns.input, self.columns.target) != (1, 1)
 
     @property
-    def _gathers(self) -> bool:
-        return self.across and (self.columns.source, self.columns.target) != (1, 1)
-
-    @property
-    def _turns(self) -> bool:
-        """Whether each line of a strip is a stream of its own, in the source or the target."""
-        far = max(self.columns.source, self.columns.target) > ACROSS_LANES
-        return self.across and far and self.columns.size >= ACROSS_LANES and not self._has_compact_lines
-
-    @property
-    def _has_compact_lines(self) -> bool:
-        along = self.lines.along
-        return along.size * max(along.source, along.target) <= 2 * _SHORT_LINE
-
-    @property
-    def _block(self) -> int:
-        """The rows that one vector of lines takes at a time. Its neighbours must find them in the cache."""
-        if self.columns.size <= FEW_LANES or self._has_compact_lines:
-            return self.lines.length
-        if self._gathers or self.columns.size < 2 * ACROSS_LANES:
-            return _TURNED_BLOCK
-        return 1 if self._streams else _WIDE_BLOCK
-
-    @property
-    def _streams(self) -> bool:
-        """Whether stores bypass the cache, which is slow unless they fill one cache line after another."""
-        lines, columns, itemsize = self.lines, self.columns, self.lines.target.dtype.itemsize
-        if self.across:
-            # Rows then go singly, which pays only if each vector is a cache line of its own.
-            run = columns.size | lines.along.target | ACROSS_LANES
-            fills_lines = not self._gathers and run * itemsize % _LINE_BYTES == 0
-        else:
-            is_long = lines.length * itemsize >= _LONG_RUN_BYTES
-            fills_lines = is_long or (lines.length | columns.target) * itemsize % _LINE_BYTES == 0
-        return fills_lines and outgrows_cache(lines.bytes)
+    def streams(self) -> bool:
+        """Bypassing the cache is slow unless stores fill one cache line after another."""
+        lines, itemsize = self.lines, self.lines.target.dtype.itemsize
+        if not outgrows_cache(lines.bytes):
+            return False
+        if self.columns:
+            run = self.columns.size | lines.along.target | LANES_ACROSS
+            return not self.gathers and run * itemsize % _CACHE_LINE == 0
+        run = lines.length | (lines.others[0].target if lines.others else 0)
+        return lines.length * itemsize >= _LONG_RUN_BYTES or run * itemsize % _CACHE_LINE == 0
 
     def schedule(self, threads: int) -> Schedule:
-        lines, width, outer = self.lines, self.columns.size, size_of(self.outer)
-        threads = 1 if self.is_small else threads
-        # Other bundles may fill the gaps in the same cache lines.
-        shares_lines = self.across and any(dim.target < self.columns.target for dim in self.outer)
-        strips = -(
-            -width // (_NARROW_STRIP if self._turns else _SHARED_STRIP if shares_lines else WIDEST_STRIP)
+        lines, cost = self.lines, len(self.lines.rule.identity) ** 2
+        threads = threads if lines.length * lines.count * cost >= _WORK_FOR_A_THREAD else 1
+        blocks, width, rows = self._blocks(self.columns, threads) if self.columns else (lines.count, 1, 0)
+        worth = min(lines.length * width * cost // _WORK_FOR_A_THREAD, lines.length // (SLICES * LANES_ALONG))
+        chunks = max(min(threads // blocks, worth), 1)
+        slices, slice_length = (
+            (chunks - 1) * SLICES,
+            lines.length // (chunks * SLICES * LANES_ALONG) * LANES_ALONG,
         )
-        unit = _STRIP_UNIT if lines.inner else FEW_LANES if self.across else 1
-        narrowest = _NARROW_STRIP if lines.inner else unit
-        if strips * outer < 8 * threads:
+        return Schedule(
+            threads, blocks, chunks, Split(width, rows, slices, slice_length, blocks * slices * width)
+        )
+
+    def _blocks(self, columns: Dim, threads: int) -> tuple[int, int, int]:
+        """Their number, which shares out evenly where it is small, their width, and `Split.rows`."""
+        outer = self.lines.count // columns.size
+        blocks = -(-columns.size // (_FEW_COLUMNS if self.gathers else MOST_COLUMNS))
+        if blocks * outer < 8 * threads:
             even = threads // math.gcd(threads, outer)
-            strips = max(strips, min(-(-strips // even) * even, width // narrowest))
-        strip = -(-width // (strips * unit)) * unit
-        bundles = outer * -(-width // strip)
-        work = lines.length * min(strip, width) * self._cost
-        worth = min(work // (2 * _ELEMENTS_A_THREAD), lines.length // (SLICES * ALONG_LANES))
-        return Schedule(threads, strip, bundles, max(min(threads // bundles, worth), 1))
-
-    def table(self, schedule: Schedule) -> npt.NDArray[np.int64]:
-        lines, columns, strip = self.lines, self.columns, schedule.strip
-        strips = (-(-columns.size // strip), strip * columns.source, strip * columns.target, strip)
-        dims = sorted([strips, *((*dim, 0) for dim in self.outer)], key=lambda dim: (dim[0] == 1, dim[2]))
-        table = np.zeros(DIMS + 4 * len(dims), np.int64)
-        direction = -1 if lines.reverse else 1
-        table[LENGTH : TARGET_PITCH + 1] = (lines.length, direction, *lines.along[1:], *columns)
-        table[STRIP], table[PIECES] = strip, schedule.pieces
-        table[SLICE] = lines.length // (schedule.pieces * SLICES * ALONG_LANES) * ALONG_LANES
-        table[STATE_BYTES] = len(lines.rule.identity) * FIELD_BYTES * strip
-        table[STREAMS], table[BLOCK] = self._streams, self._block
-        table[AHEAD] = _ROWS_AHEAD if self._turns and lines.bytes > _NEAR_BYTES else 0
-        table[DIMS:] = [field for dim in dims for field in dim]
-        return table
-
-    def steps(self, path: Path[Lines]) -> tuple[Step, ...]:
-        lines, schedule = self.lines, self.schedule(torch.get_num_threads())
-        threads = min(schedule.threads, schedule.bundles * schedule.pieces)
-        how = _GATHERING if self._gathers else _ADJACENT if self.across else _IN_TURN
-        scanning = Step(path.name, 1, threads, lines.bytes, how)
-        if schedule.pieces == 1:
-            return (scanning,)
-        read = lines.source_bytes * (schedule.pieces - 1) // schedule.pieces
-        detail = f"lines are too few for the threads, so each is cut into {schedule.pieces} pieces"
-        return Step("totals", 1, threads, read, detail), scanning
+            blocks = max(blocks, min(-(-blocks // even) * even, columns.size // _FEW_COLUMNS))
+        width = min(-(-columns.size // (blocks * 16)) * 16, columns.size)
+        rows = 16 if self.gathers or width < 2 * LANES_ACROSS else 1 if self.streams else 4
+        return outer * -(-columns.size // width), width, rows
 
 
-def _nearest(dims: Sequence[Dim], length: int) -> Dim:
-    """The first dim that makes a sweep worth starting, or else the longest."""
-    return next((dim for dim in dims if dim.size * length >= _SMALL_SWEEP), max(dims, default=Dim(1, 0, 0)))
+def is_small(size: int, length: int) -> bool:
+    """Whether planning would take longer than the scan."""
+    return size <= _MOST_SMALL
 
 
-def _shortest_alone(lines: Lines) -> int:
-    """From this length, contiguous lines are quicker one after another than gathered into vectors."""
-    if lines.rule.indexed:
-        return 2 * _SHORT_LINE
-    return _SHORT_LINE if lines.target.dtype.itemsize < 8 else _SHORT_LINE // 2
+def general_step(lines: Lines) -> Step:
+    return Step(GENERAL, lines.inputs, 1, lines.bytes, "sizes and strides as they are, with no plan")
+
+
+def steps(path: Path[Lines], loop: Loop) -> tuple[Step, ...]:
+    lines, schedule = loop.lines, loop.schedule(torch.get_num_threads())
+    threads = min(schedule.threads, schedule.blocks * schedule.chunks)
+    how = _GATHERING if loop.gathers else _ADJACENT if loop.columns else _IN_TURN
+    scanning = Step(path.name, lines.inputs, threads, lines.bytes, how)
+    if schedule.chunks == 1:
+        return (scanning,)
+    read = lines.bytes_read * (schedule.chunks - 1) // schedule.chunks
+    detail = f"lines are too few for the threads, so each is cut into {schedule.chunks} chunks"
+    return Step("totals", lines.inputs, threads, read, detail), scanning
 
 
 def _side_by_side(lines: Lines) -> Dim | None:
     """The dim in which lines had better advance together than one after another, if any."""
+    along, fastest = lines.along, lines.input_fastest
+    reach = lines.length * max(along.input, along.target) * lines.target.dtype.itemsize
     if lines.inner:
-        return _nearest(lines.others, lines.length)
-    wide = [dim for dim in lines.others if dim.size >= FEW_LANES]
-    if not wide or (lines.along.source == lines.along.target == 1 and lines.length >= _shortest_alone(lines)):
-        return None
-    fastest = lines.source_fastest
-    return _nearest(sorted(wide, key=lambda dim: dim is not fastest), lines.length)
+        wide = (dim for dim in lines.inner if dim.size >= LANES_ACROSS)
+        return next(wide, lines.inner[0] if reach > _COMPACT_BYTES else None)
+    if fastest is not along and fastest.size >= LANES_ACROSS and fastest.input and along.input:
+        return fastest
+    is_short = lines.length < 2 * LANES_ALONG and len(lines.rule.identity) > 1
+    return lines.others[0] if is_short and lines.others and lines.others[0].size >= LANES_ACROSS else None
 
 
+_SMALL = Guard[Lines](
+    "small call",
+    lambda lines: is_small(lines.length * lines.count, lines.length),
+    lambda lines: f"it has {lines.length * lines.count:,} elements, and this path takes {_MOST_SMALL:,}",
+)
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",
     lambda lines: _side_by_side(lines) is not None,
-    lambda lines: "lines are long and contiguous, or too few to fill a vector",
+    lambda lines: "each line lies close together, or there are too few to fill a vector",
 )
 
 ACROSS = Path("across lines", (_SIDE_BY_SIDE,))
 ALONG = Path[Lines]("along lines")
-PATHS = (ACROSS, ALONG)
+PATHS = (Path(GENERAL, (_SMALL,)), ACROSS, ALONG)
 
-_ADJACENT = "a strip of neighbouring lines advances together, up to eight to a vector"
-_GATHERING = "a strip of lines advances together, up to four gathered into a vector"
-_IN_TURN = "one line after another, sixteen floats to a vector where they are neighbours"
+_ADJACENT = "a block of neighbouring lines advances together, up to eight to a vector"
+_GATHERING = "a block of lines advances together, up to eight gathered into a vector"
+_IN_TURN = "one line after another, sixteen floats to a vector"
 
 
-def plan_loop(path: Path[Lines], lines: Lines) -> Loop:
-    columns = _side_by_side(lines) or _nearest(lines.others, lines.length)
-    return Loop(lines, columns, tuple(dim for dim in lines.others if dim is not columns), path is ACROSS)
+def plan_work(path: Path[Lines], lines: Lines) -> Loop:
+    return Loop(lines, _side_by_side(lines) if path is ACROSS else None)

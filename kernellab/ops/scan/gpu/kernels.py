@@ -1,92 +1,68 @@
-"""The Triton kernel that scans tiles, by any rule. `plan_gpu` explains stretches, chunks and tiles."""
+"""The general Triton kernel: any rule, rank and strides, and no plan. Small calls run it.
 
-from kernellab.ops.scan.gpu import plan as plan_gpu
-from kernellab.ops.scan.gpu.access import load, store
-from kernellab.ops.scan.gpu.states import identity, last, scan, scan_groups
-from kernellab.ops.scan.gpu.tree import exchange
+Large calls run `tiled.py` or `serial.py`, which compute the same with wider and better ordered accesses.
+"""
+
+from kernellab.ops.scan.gpu.elements import load, position_of, store
+from kernellab.ops.scan.gpu.states import identity, last, scan
 from kernellab.runtime.any_triton import tl, triton
-from kernellab.runtime.gpu.division import divide
-
-_TICKET_WORDS = tl.constexpr(plan_gpu.TICKET_WORDS)
 
 
 @triton.jit
-def _lift(
-    parts: tl.tuple, place: tl.tuple, line: tl.tuple, TILE: tl.constexpr, RULE: tl.constexpr
-) -> tl.tuple:
-    """The states of single elements."""
-    first, direction, start = place[0], place[1], place[2]
-    length, magic, shift = line
-    down = tl.arange(0, TILE.run)[:, None, None] + tl.arange(0, TILE.groups)[None, :, None] * TILE.run
-    row = first + direction * down
-    position = row - divide(row, magic, shift) * length if TILE.segmented else row - start
-    position = tl.broadcast_to(position, parts[0].shape)
-    state = RULE.lift(parts, position)
-    if TILE.segmented:
-        state += (position == tl.where(direction < 0, length - 1, 0),)
-    return state
+def _coordinates(number: tl.tensor, position: tl.tensor, sizes: tl.tuple, dim: tl.tensor) -> tl.tuple:
+    """The index in each dim of the element at `position` in the line with this number."""
+    coordinates = ()
+    for other in tl.static_range(len(sizes) - 1, -1, -1):
+        index = tl.where(other == dim, position, 0)
+        if (other != dim) & (sizes[other] > 1):
+            index, number = number % sizes[other], number // sizes[other]
+        coordinates = (index,) + coordinates  # noqa: RUF005  (Triton cannot unpack)
+    return coordinates
 
 
 @triton.jit
-def scan_chunks(
-    source: tl.tensor,
-    second_source: tl.tensor,
-    indices: tl.tensor,
-    target: tl.tensor,
-    scratch: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    stretch: tl.tensor,
-    blocks: tl.tensor,
-    chunks: tl.tensor,
-    tiles: tl.tensor,
-    nodes: tl.tensor,
-    direction: tl.tensor,
+def _offsets(coordinates: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    offsets = coordinates[0].to(tl.int64) * strides[0]
+    for dim in tl.static_range(1, len(strides)):
+        offsets += coordinates[dim].to(tl.int64) * strides[dim]
+    return offsets
+
+
+@triton.jit
+def scan_lines(
+    addresses: tl.tuple,
     line: tl.tuple,
-    source_rows: tl.tuple,
-    source_columns: tl.tuple,
-    target_rows: tl.tuple,
-    target_columns: tl.tuple,
+    dim: tl.tensor,
+    elements: tl.tensor,
+    share: tl.tensor,
+    sizes: tl.tuple,
+    strides: tl.tuple,
     RULE: tl.constexpr,
-    TILE: tl.constexpr,
-    SOURCE: tl.constexpr,
-    TARGET: tl.constexpr,
+    SIDES: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    """target[i] = finish(lift(source[0]) + ... + lift(source[i])), where + is the rule's `combine`.
+    """A segmented scan with a running carry (Blelloch, "Prefix sums and their applications", 1990).
 
-    A program takes one chunk of one block of columns. If the stretch has other chunks, the program needs its
-    own total before it can learn theirs: it reads its later tiles for that alone, then its first, and holds
-    the first while it waits.
+        target[i] = finish(lift(x[0]) + lift(x[1]) + ... + lift(x[i])),  where + is the rule's `combine`
+
+    Think of all lines as laid end to end. A program takes `share` elements of that sequence, which are whole
+    lines, so it needs nothing from any other program. It scans a block at a time, and carries the total from
+    one block into the next. The rule is segmented: it starts anew where a line does, at step 0.
     """
-    words = scratch.to(tl.pointer_type(tl.int64))
-    ticket = tl.program_id(0).to(rows.dtype)
-    if chunks > 1:
-        ticket = tl.atomic_add(words, 1, sem="relaxed").to(rows.dtype)
-    block, chunk, strip = ticket % blocks, ticket // blocks % chunks, ticket // blocks // chunks
-    start = strip * stretch
-    stop = start + tl.minimum(stretch, rows - start)
-    origin = tl.where(
-        direction < 0, (stop - 1) | (max(SOURCE.lanes, TARGET.lanes) - 1 if TILE.flipped else 0), start
-    )
-    count = tl.minimum(tiles, tl.cdiv(stop - start, TILE.rows) - chunk * tiles)
-    tree = words + _TICKET_WORDS + (strip * blocks + block).to(tl.int64) * nodes * (RULE.words * TILE.columns)
+    start = tl.program_id(0) * share
+    stop = tl.minimum(start + share, elements)
+    carry = identity((1,), RULE)
+    for first in range(start, stop, BLOCK):
+        index = first + tl.arange(0, BLOCK)
+        inside, step = index < stop, index % line.length
+        at = _coordinates(index // line.length, position_of(step, line), sizes, dim)
 
-    carry = identity(1, TILE.columns, RULE)
-    for step in tl.range(tl.where(chunks > 1, 1 - count, 0), count, disable_licm=True):
-        first = origin + direction * (chunk * tiles + tl.where(step < 0, step + count, step)) * TILE.rows
-        place = (first, direction, start, stop, block * TILE.columns, columns)
-        parts = load(source, place, (source_rows, source_columns), SOURCE, TARGET, TILE, RULE)
-        if RULE.sources == 2:
-            parts += load(second_source, place, (source_rows, source_columns), SOURCE, TARGET, TILE, RULE)
-        runs = scan(_lift(parts, place, line, TILE, RULE), 0, RULE)
-        earlier, total = scan_groups(last(runs, 0), RULE)
-        if (step == 0) & (chunks > 1):
-            carry = exchange(tree, chunk, chunks, RULE.combine(total, carry), TILE.fan, RULE)
-        if step >= 0:
-            results = RULE.finish(RULE.combine(RULE.combine(carry, earlier), runs))
-            steps = (target_rows, target_columns)
-            if RULE.indexed:
-                store(indices.to(tl.pointer_type(tl.int64)), (results[1],), place, steps, TARGET, TILE)
-                results = (results[0],)
-            store(target.to(tl.pointer_type(TARGET.dtype)), results, place, steps, TARGET, TILE)
-        carry = RULE.combine(carry, total)
+        parts = load(addresses.input, _offsets(at, strides.input), inside, SIDES.input)
+        if SIDES.has_gate:
+            parts += load(addresses.gate, _offsets(at, strides.gate), inside, SIDES.gate)
+        if SIDES.has_initial:
+            parts += load(addresses.initial, _offsets(at, strides.initial), inside, SIDES.initial)
+
+        states = RULE.combine(carry, scan(RULE.lift(parts, step), 0, RULE))
+        store(addresses, _offsets(at, strides.target), inside, RULE.finish(states), line, SIDES.target)
+        carry = last(states, 0)

@@ -1,28 +1,67 @@
-"""Runs a launch with the Triton kernel, on a GPU or in the interpreter."""
+"""Runs a scan with the Triton kernels: a small call with `general`, and a planned one with `bind`."""
 
 import functools
 import itertools
-from typing import Any
+import linecache
+import struct
+from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.ops.scan.gpu.kernels import scan_chunks
-from kernellab.ops.scan.gpu.plan import Kernel, Launch
-from kernellab.ops.scan.gpu.plan_paths import field_dtypes, words_in
-from kernellab.ops.scan.gpu.plan_sides import Side
-from kernellab.ops.scan.gpu.rules import functions_of
-from kernellab.ops.scan.gpu.walk import walk_lines
-from kernellab.runtime.any_triton import tl
-from kernellab.runtime.boxes import argument_lengths
+from kernellab.ops.scan import formulas
+from kernellab.ops.scan.gpu import paths
+from kernellab.ops.scan.gpu.kernels import scan_lines
+from kernellab.ops.scan.gpu.plan import Kernel, Launch, Line, Side
+from kernellab.ops.scan.gpu.serial import scan_serially
+from kernellab.ops.scan.gpu.tiled import scan_tiles
+from kernellab.ops.scan.lines import Operands
+from kernellab.ops.scan.rules import Rule, exclusive_of, segmented
+from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.scratch import zeroed_words
-from kernellab.runtime.gpu.variant import Constants, Kind, Variant, triton_dtype
-from kernellab.runtime.prepared import Run
+from kernellab.runtime.gpu.variant import Constants, Variant, triton_dtype
+from kernellab.runtime.plans import Run
+from kernellab.runtime.tuples import leaves, map_leaves
+
+_LANGUAGE = {"xp": tl, "tl": tl, "Value": tl.tensor, "State": tl.tuple}
+_USUAL_RANK = 4
+
+
+class Addresses(NamedTuple):
+    input: Any
+    gate: Any
+    initial: Any
+    indices: Any
+    target: Any
+    scratch: Any
+
+
+_ADDRESSES = Addresses(*["i64"] * len(Addresses._fields))
+
+
+def general(rule: Rule, elements: Operands, device: torch.device, rank: int) -> Run:
+    """`kernels.scan_lines`, given the sizes and strides as they are."""
+    room = -(-rank // _USUAL_RANK) * _USUAL_RANK
+    launch = launcher.unbound(general_variant(rule, elements, room), device)
+    # The dims that a call lacks get zeros, and the kernel skips them.
+    sizes, strides = f"{rank}i{4 * (room - rank)}x", f"{rank}q{8 * (room - rank)}x"
+    pack = struct.Struct(f"6q5i{sizes}0q{strides * len(elements)}").pack
+
+    def run(
+        addresses: Any, target: int, shape: Any, strides: Any, dim: int, reverse: bool, size: int
+    ) -> None:
+        length = shape[dim]
+        share = paths.general_share(length)
+        arguments = pack(
+            *addresses, target, 0, length, -1 if reverse else 1, dim, size, share, *shape, *strides
+        )
+        launch((-(-size // share), 1, 1), arguments)
+
+    return run
 
 
 def bind(launch: Launch, device: torch.device) -> Run:
-    """A function of the addresses of both sources and the indices, and of the target's."""
-    start = launcher.bind(variant_of(launch.kernel), (launch.programs,), launch.arguments, device)
+    start = launcher.bind(variant_of(launch), (launch.programs,), leaves(launch.arguments), device)
     if not launch.scratch_words:
         return lambda addresses, target: start(*addresses, target, 0)
     new_scratch = zeroed_words(launch.scratch_words, device)
@@ -35,41 +74,112 @@ def bind(launch: Launch, device: torch.device) -> Run:
 
 
 @functools.cache
-def variant_of(kernel: Kernel) -> Variant:
-    index, tile = f"i{kernel.bits}", kernel.tile
-    function = walk_lines if kernel.walks else scan_chunks
-    names = function.arg_names[: function.arg_names.index("RULE")]
-    kinds: dict[str, Kind] = dict.fromkeys(names, index)
-    kinds.update(dict.fromkeys(names[: names.index("scratch") + 1], "i64"))
-    lengths = (
-        argument_lengths(*kernel.rooms) if kernel.walks else (3, *(1 + 3 * room for room in kernel.rooms))
-    )
-    kinds.update(zip(names[-len(lengths) :], ((index,) * length for length in lengths), strict=True))
-    shape = {name: getattr(tile, name) for name in ("run", "groups", "rows", "columns", "fan", "narrow")}
-    fenced = tile.narrow or kernel.source.by_rows or kernel.target.by_rows
-    constants = {
-        "RULE": _rule(kernel),
-        "TILE": Constants(**shape, segmented=kernel.segmented, flipped=kernel.flipped, fenced=fenced),
-        "SOURCE": _side(kernel.source),
-        "TARGET": _side(kernel.target),
+def general_variant(rule: Rule, elements: Operands, rank: int) -> Variant:
+    rule, sides = segmented(rule), Operands(*(one and Side(one) for one in elements))
+    kinds = {
+        "addresses": _ADDRESSES,
+        "line": Line("i32", "i32"),
+        **dict.fromkeys(("dim", "elements", "share"), "i32"),
+        "sizes": ("i32",) * rank,
+        "strides": Operands(*[("i64",) * rank] * len(elements)),
     }
-    return Variant(function, kinds, constants, tile.warps, stages=1, registers=tile.registers)
+    constants = {**_rule_and_sides(rule, sides, 32), "BLOCK": paths.GENERAL_BLOCK}
+    return Variant(scan_lines, kinds, constants, paths.GENERAL_WARPS, stages=1)
 
 
-def _rule(kernel: Kernel) -> Constants:
-    rule = kernel.rule
-    fields = field_dtypes(rule, kernel.target.dtype, kernel.bits, kernel.segmented)
+def variant_of(launch: Launch) -> Variant:
+    if launch.kernel not in _variants:
+        _variants[launch.kernel] = _variant(launch.kernel, launch.arguments)
+    return _variants[launch.kernel]
+
+
+_variants: dict[Kernel, Variant] = {}
+
+
+def _variant(kernel: Kernel, arguments: tuple[Any, ...]) -> Variant:
+    function, tile = scan_serially if kernel.serial else scan_tiles, kernel.tile
+    sides = [side for side in kernel.sides if side]
+    kinds = (_ADDRESSES, *map_leaves(lambda _: f"i{kernel.bits}", arguments))
+    shape = Constants(
+        **{name: getattr(tile, name) for name in ("items", "threads", "rows", "columns", "fan_in", "narrow")},
+        segmented=kernel.segmented,
+        flipped=kernel.flipped,
+        lanes=max(side.lanes for side in sides),
+        fenced=tile.narrow or any(side.by_rows and not side.same_columns for side in sides),
+    )
+    constants = {**_rule_and_sides(kernel.rule, kernel.sides, kernel.bits, tile.columns), "TILE": shape}
+    kinds_by_name = dict(zip(function.arg_names, kinds, strict=False))
+    return Variant(function, kinds_by_name, constants, tile.warps, stages=1, registers=tile.registers)
+
+
+def _rule_and_sides(rule: Rule, sides: Operands, bits: int, columns: int = 1) -> dict[str, Constants]:
+    result = sides.target.element.dtype
+    fields = paths.field_dtypes(rule, result, bits)
+
+    def constants(side: Side, cast: torch.dtype, accumulator: torch.dtype, parts: int) -> Constants:
+        dtype, negated, conjugated = side.element
+        return Constants(
+            dtype=triton_dtype(dtype.to_real()),
+            parts=1 + dtype.is_complex,
+            is_bool=dtype == torch.bool,
+            negated=negated,
+            conjugated=conjugated,
+            cast=triton_dtype(cast),
+            accumulator=triton_dtype(accumulator),
+            wanted_parts=parts,
+            by_rows=side.by_rows,
+            lanes=side.lanes,
+            same_rows=side.same_rows,
+            columns=1 if side.same_columns else columns,
+        )
+
+    def described(name: str, side: Side) -> Constants:
+        if name == "gate" and rule.lift is formulas.lift_with_resets:
+            return constants(side, torch.int32, torch.int32, 1)
+        # A gate is not rounded to the result's dtype, in which 0.999 may be 1.
+        return constants(
+            side, result.to_real() if name == "input" else fields[0], fields[0], 1 + result.is_complex
+        )
+
+    present = {name: described(name, side) for name, side in sides._asdict().items() if side}
+    has = {"has_gate": bool(sides.gate), "has_initial": bool(sides.initial)}
+    return {"RULE": _rule(rule, fields), "SIDES": Constants(**present, **has)}
+
+
+@functools.cache
+def _rule(rule: Rule, fields: tuple[torch.dtype, ...]) -> Constants:
+    functions, size = rule.functions(_LANGUAGE, triton.jit), len(fields)
+    bit_dtypes = [torch.int64 if field.itemsize == 8 else torch.int32 for field in fields]
+    identity = zip(rule.identity_in(fields[0]), fields, strict=True)
     return Constants(
-        **functions_of(rule, kernel.segmented),
+        **functions._asdict(),
+        choose=formulas.bound_to(_LANGUAGE, triton.jit)["choose"],
+        combine_fields=_field_by_field(functions.combine, size),
+        combine_exclusive_fields=_field_by_field(
+            exclusive_of(rule).functions(_LANGUAGE, triton.jit).combine, 2 * size
+        ),
         dtypes=tuple(tl.int1 if dtype == torch.bool else triton_dtype(dtype) for dtype in fields),
-        identity=(*rule.identity_in(fields[0]), 0),
-        starts=tuple(itertools.accumulate((words_in([dtype]) for dtype in fields), initial=0)),
-        words=words_in(fields),
-        sources=rule.sources,
-        indexed=rule.indexed,
+        bit_dtypes=tuple(map(triton_dtype, bit_dtypes)),
+        identity_bits=tuple(itertools.starmap(_bits, identity)),
+        starts=tuple(itertools.accumulate((paths.words_in((dtype,)) for dtype in fields), initial=0)),
+        words=paths.words_in(fields),
     )
 
 
-def _side(side: Side) -> Constants:
-    stored = {"dtype": triton_dtype(side.dtype.to_real()), "parts": 1 + side.dtype.is_complex}
-    return Constants(**{**side._asdict(), **stored}, is_bool=side.dtype == torch.bool)
+def _bits(number: float, dtype: torch.dtype) -> int:
+    if not dtype.is_floating_point:
+        return int(number)
+    packed = struct.pack("<d" if dtype == torch.float64 else "<f", number)
+    return int.from_bytes(packed, "little", signed=True)
+
+
+def _field_by_field(combine: Any, size: int) -> Any:
+    """`tl.associative_scan` passes the fields of two states one by one, and Triton has no *arguments."""
+    left, right = ("".join(f"{side}{field}, " for field in range(size)) for side in "ab")
+    name = f"_combine_{size}"
+    source = f"def {name}({left}{right}):\n    return combine(({left}), ({right})){'[0]' * (size == 1)}\n"
+    # Triton reads a function's source.
+    linecache.cache[f"<{name}>"] = (len(source), None, source.splitlines(keepends=True), f"<{name}>")
+    scope = {"tl": tl, "__name__": __name__, "combine": combine}
+    exec(compile(source, f"<{name}>", "exec"), scope)
+    return triton.jit(scope[name])

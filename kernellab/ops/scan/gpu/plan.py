@@ -1,35 +1,90 @@
-"""Which rows each program of the tiled Triton kernel takes.
+"""Which elements each program takes in a large call on a GPU. `paths.py` chooses the kernel and its tile.
 
-The kernel sees a matrix and scans down its columns. Where few lines run side by side, the lines of all outer
-dims follow one another down that matrix as *segments*. The rows are cut into *stretches* of whole segments,
-which owe each other nothing. A stretch is cut into *chunks*, one for each program, and a chunk into *tiles*.
+The tiled kernel sees a matrix and scans down its columns. Where few lines run side by side, the lines of all
+outer dims follow one another down that matrix as *segments*. The rows are cut into *batches* of whole lines,
+which owe each other nothing. A batch is cut into *chunks*, one for each program, and a chunk into *tiles*.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kernellab.ops.scan.gpu import plan_paths as paths
-from kernellab.ops.scan.gpu.plan_paths import COLUMNS, FEW_COLUMNS, ROWS, TURNED, WALKS, Tile
-from kernellab.ops.scan.gpu.plan_sides import Axis, Side, axis_of, takes_vectors
-from kernellab.ops.scan.gpu.plan_walk import plan_walk
-from kernellab.ops.scan.lines import Lines, size_of
-from kernellab.ops.scan.rules import Rule
+from kernellab.ops.scan.gpu import paths
+from kernellab.ops.scan.gpu.paths import COLUMNS, FEW_COLUMNS, ROWS, SERIAL, TRANSPOSED, Tile
+from kernellab.ops.scan.lines import GENERAL, Dim, Element, Lines, Operands, size_of
+from kernellab.ops.scan.rules import Rule, segmented
+from kernellab.runtime.boxes import Block, cut_into_boxes, one_box
 from kernellab.runtime.division import reciprocal, steps_of
 from kernellab.runtime.explanation import Step
 from kernellab.runtime.guards import Path
+from kernellab.runtime.layout import Layout, merge_dims
+
+PATHS, is_small = paths.PATHS, paths.is_small
 
 TICKET_WORDS = 4
 """Scratch memory is 64-bit words. The ticket has the first sector, and the trees follow."""
 
 _SECTOR = 32
-_SHORT_WALK = 4
-# The carry of a walk is added up serially, so its error grows with the length.
-_LONG_WALK = 64
+_FEW_TILES = 4
+# A program's carry is added up serially, so its error grows with the number of tiles.
+_MOST_TILES = 64
 _MANY_PROGRAMS = 1024
 _LEAST_FILL = 0.7
 _WORTH_A_WAIT = 16 << 10
 _OVERRUN = 1 << 24
+
+
+class Line(NamedTuple):
+    length: int
+    direction: int
+
+
+class Grid(NamedTuple):
+    """How the tiled kernel's programs share the matrix."""
+
+    rows: int
+    columns: int
+    batch_rows: int
+    column_blocks: int
+    chunks: int
+    """In a batch. If there are several, their programs pass totals on through scratch memory."""
+    tiles: int
+    """In a chunk."""
+    nodes: int
+    """In a tree of totals."""
+    magic: int
+    shift: int
+    """For dividing by the length of a line."""
+
+
+class Axes(NamedTuple):
+    """How one tensor's rows and columns are counted: as merged dims, or as `steps_of` those."""
+
+    rows: Any
+    columns: Any
+
+
+class Boxes(NamedTuple):
+    """How the serial kernel's programs share the lines."""
+
+    advance: int
+    """The lines from one program to the next, or 0 if each takes a box."""
+    grid: tuple[int, ...]
+    shuffle: tuple[int, ...]
+
+
+class Side(NamedTuple):
+    """What is compiled into a kernel about one of its tensors."""
+
+    element: Element
+    by_rows: bool = False
+    """Whether neighbouring threads take neighbouring rows, or else neighbouring columns."""
+    lanes: int = 1
+    """Elements in one load or store."""
+    same_rows: bool = False
+    same_columns: bool = False
+    """Whether it is broadcast, so that the rows of a tile are all alike, or its columns."""
 
 
 class Kernel(NamedTuple):
@@ -37,15 +92,15 @@ class Kernel(NamedTuple):
 
     rule: Rule
     tile: Tile
-    source: Side
-    target: Side
-    segmented: bool
-    flipped: bool
-    """Whether rows come in vectors, and the scan runs against their order."""
+    sides: Operands
     bits: int
-    rooms: tuple[int, ...]
-    """Dims beyond the first in the source's rows and columns, and in the target's."""
-    walks: bool = False
+    ranks: Any
+    """How many dims its arguments have room for."""
+    serial: bool = False
+    segmented: bool = False
+    """Whether a tile may hold the end of one line and the start of the next."""
+    flipped: bool = False
+    """Whether rows come in vectors, and the scan runs against their order."""
 
 
 @dataclass(frozen=True)
@@ -53,135 +108,188 @@ class Launch:
     lines: Lines
     kernel: Kernel
     programs: int
-    chunks: int
-    """In a stretch. If there are several, their programs pass totals on through scratch memory."""
+    arguments: tuple[Any, ...]
+    """The kernel's, after the addresses."""
     tiles: int
-    """In a chunk."""
-    scratch_words: int
-    arguments: tuple[int, ...]
+    chunks: int = 1
+    scratch_words: int = 0
 
-    def steps(self, path: Path[Lines]) -> tuple[Step, ...]:
-        tile = self.kernel.tile
-        detail = f"{paths.DETAILS[path.name]}; {self.kernel.bits}-bit indices; "
-        detail += f"a program takes {self.tiles} tile{'s' * (self.tiles > 1)} of {tile.rows} × {tile.columns}"
-        if self.chunks == 1:
-            return (Step(path.name, 1, self.programs, self.lines.bytes, f"{detail}, and none waits"),)
-        depth = len(levels(self.chunks, tile.fan))
-        detail += f", and {self.chunks:,} programs share a tree of {depth} level{'s' * (depth > 1)}"
-        reread = self.lines.source_bytes * (self.tiles - 1) // self.tiles
-        return (
-            Step("clear scratch", 0, 1, 8 * self.scratch_words, "no ticket is taken and no total published"),
-            Step(path.name, 1, self.programs, self.lines.bytes + reread, detail),
+
+def general_step(lines: Lines) -> Step:
+    programs = -(-lines.length * lines.count // paths.general_share(lines.length))
+    detail = "sizes and strides as they are, with no plan; a program takes whole lines, and none waits"
+    return Step(GENERAL, lines.inputs, programs, lines.bytes, detail)
+
+
+def steps(path: Path[Lines], launch: Launch) -> tuple[Step, ...]:
+    lines, tile, tiles = launch.lines, launch.kernel.tile, launch.tiles
+    detail = f"{paths.DETAILS[path.name]}; {launch.kernel.bits}-bit indices; "
+    detail += f"a program takes {tiles} tile{'s' * (tiles > 1)} of {tile.rows} × {tile.columns}"
+    if launch.chunks == 1:
+        return (Step(path.name, lines.inputs, launch.programs, lines.bytes, f"{detail}, and none waits"),)
+    depth = len(levels(launch.chunks, tile.fan_in))
+    detail += f", and {launch.chunks:,} programs share a tree of {depth} level{'s' * (depth > 1)}"
+    reread = lines.bytes_read * (tiles - 1) // tiles
+    return (
+        Step("clear scratch", 0, 1, 8 * launch.scratch_words, "no ticket is taken and no total published"),
+        Step(path.name, lines.inputs, launch.programs, lines.bytes + reread, detail),
+    )
+
+
+def plan_work(path: Path[Lines], lines: Lines) -> Launch:
+    line = Line(lines.length, -1 if lines.reverse else 1)
+    return _plan_serial(lines, line) if path is SERIAL else _plan_tiled(path, lines, line)
+
+
+def _plan_tiled(path: Path[Lines], lines: Lines, line: Line) -> Launch:
+    row_dims, column_dims, by_rows = paths.arrange(path, lines)
+    rows, columns = size_of(row_dims), size_of(column_dims)
+    axes = Operands(*(Axes(_axis(row_dims, name), _axis(column_dims, name)) for name in Operands._fields))
+    kernel = _tiled_kernel(path, lines, axes, by_rows, rows)
+    tile, bits = kernel.tile, kernel.bits
+
+    batch_rows = _batch_rows(lines, rows, paths.lanes_for(path, lines), tile)
+    column_blocks = -(-columns // tile.columns)
+    trees = column_blocks * -(-rows // batch_rows)
+    in_batch = -(-batch_rows // tile.rows)
+    words = paths.words_in(paths.field_dtypes(kernel.rule, lines.target.dtype, bits))
+    tiles = tiles_in_chunk(lines, tile, in_batch, trees, words)
+    chunks = -(-in_batch // tiles)
+    nodes = sum(levels(chunks, tile.fan_in))
+
+    grid = Grid(
+        rows, columns, batch_rows, column_blocks, chunks, tiles, nodes, *reciprocal(line.length, bits)
+    )
+    counted = Operands._make(
+        Axes(steps_of(own.rows, ranks.rows - 1, bits), steps_of(own.columns, ranks.columns - 1, bits))
+        for own, ranks in zip(axes, kernel.ranks, strict=True)
+    )
+    scratch_words = nodes and TICKET_WORDS + trees * nodes * words * tile.columns
+    return Launch(lines, kernel, trees * chunks, (line, grid, counted), tiles, chunks, scratch_words)
+
+
+def _tiled_kernel(
+    path: Path[Lines], lines: Lines, axes: Operands, by_rows: tuple[bool, bool], rows: int
+) -> Kernel:
+    """Rare kinds of call share the kernel that can do more, so that few are ever compiled."""
+    lanes, elements = paths.lanes_for(path, lines), lines.elements
+    pairs = zip(lines.layouts, axes, strict=True)
+    vectors = Operands(*(bool(one) and _takes_vectors(one, own, lanes, path is ROWS) for one, own in pairs))
+    both = vectors.input and vectors.target
+    if path is COLUMNS and not both:
+        vectors = Operands(False, False, False, False)
+    flipped = lines.reverse and path is ROWS and any(vectors)
+    is_segmented = path in (ROWS, FEW_COLUMNS)
+    if path is ROWS and both and not (flipped and rows % lanes):
+        is_segmented = (
+            _batch_rows(lines, rows, lanes, paths.choose_tile(path, lines, lanes, False)) > lines.length
         )
+    elif rows == lines.length and len(axes.input.columns) == 1 and not (flipped and rows % lanes):
+        is_segmented = False
+    widths = Operands(*(lanes if vector else 1 for vector in vectors))
+    tile = paths.choose_tile(path, lines, widths.input, is_segmented)
+
+    def broadcast_side(name: str) -> Side | None:
+        element, own = getattr(elements, name), getattr(axes, name)
+        (_, down), (width, across) = own.rows[0], own.columns[0]
+        if not getattr(lines.along, name) and (not is_segmented or own.rows == [(rows, 0)]):
+            return element and Side(element, same_rows=True)
+        if tile.columns > 1 and not across and (width % tile.columns == 0 or len(own.columns) == 1):
+            return element and Side(element, by_rows=True, same_columns=True)
+        own_order = path is ROWS or (path in (COLUMNS, TRANSPOSED) and 0 < down < across)
+        return element and Side(element, own_order, getattr(widths, name))
+
+    sides = Operands(
+        Side(elements.input, by_rows[0], widths.input),
+        Side(elements.target, by_rows[1], widths.target),
+        broadcast_side("gate"),
+        broadcast_side("initial"),
+    )
+    # Axes that have several dims in many calls of this kind get room for them in all.
+    roomy = {
+        ROWS: (Axes(is_segmented and not vectors.input, False), Axes(False, False)),
+        FEW_COLUMNS: (Axes(is_segmented, is_segmented), Axes(False, False)),
+    }.get(path, (Axes(False, True), Axes(False, True)))
+    rank = 1 << max(len(lines.input.shape) - 1, 1).bit_length()
+    ranks = Operands._make(
+        Axes(
+            *(
+                rank if side and (len(axis) > 1 or anyway) else 1
+                for axis, anyway in zip(own, usual, strict=True)
+            )
+        )
+        for side, own, usual in zip(sides, axes, (*roomy, roomy[0], roomy[0]), strict=True)
+    )
+    rule = segmented(lines.rule) if is_segmented else lines.rule
+    return Kernel(rule, tile, sides, _index_bits(lines), ranks, segmented=is_segmented, flipped=flipped)
 
 
-def levels(chunks: int, fan: int) -> list[int]:
-    """How many nodes each level of the tree has, from the leaves up. The root is never needed."""
-    return [chunks, *levels(-(-chunks // fan), fan)] if chunks > 1 else []
+def _axis(dims: Sequence[Dim], operand: str) -> list[tuple[int, ...]]:
+    """The merged dims, as size and stride, through which rows or columns are counted. The fastest is first."""
+    return merge_dims([(dim.size, getattr(dim, operand)) for dim in dims]) or [(1, 0)]
 
 
-def _stretch(lines: Lines, rows: int, lanes: int, tile: Tile) -> int:
-    """The rows of the fewest segments that nearly fill their tiles, and end between vectors and sectors."""
+def _takes_vectors(layout: Layout, axes: Axes, lanes: int, by_rows: bool) -> bool:
+    """Whether every `lanes` rows, or columns, are one aligned vector. The last of the rows may be partial."""
+    if layout.dtype.is_complex or layout.misalignment:
+        return False
+    (size, stride), *others = axes.rows if by_rows else (*axes.columns, *axes.rows)
+    return stride == 1 and (not others or math.gcd(size, *(other for _, other in others)) % lanes == 0)
+
+
+def _batch_rows(lines: Lines, rows: int, lanes: int, tile: Tile) -> int:
+    """The rows of the fewest lines that nearly fill their tiles, and end between vectors and sectors."""
     unit = max(lanes, _SECTOR // lines.target.dtype.itemsize) if tile.columns == 1 else 1
-    stretch = step = math.lcm(lines.length, unit)
-    while stretch < rows:
-        room = -(-stretch // tile.rows) * tile.rows
-        stretch = room // step * step
-        if stretch >= _LEAST_FILL * room:
+    batch = step = math.lcm(lines.length, unit)
+    while batch < rows:
+        room = -(-batch // tile.rows) * tile.rows
+        batch = room // step * step
+        if batch >= _LEAST_FILL * room:
             break
-        stretch += step
-    return min(stretch, rows)
+        batch += step
+    return min(batch, rows)
 
 
-def tiles_in_chunk(lines: Lines, tile: Tile, in_stretch: int, strips: int, words: int) -> int:
-    """A program walks a whole stretch if that is short, or if there are enough to fill the GPU."""
-    if in_stretch <= _SHORT_WALK:
-        return in_stretch
-    tile_bytes = lines.source_bytes // (strips * in_stretch)
-    nodes = max((lines.source_bytes // 100 + (1 << 20)) // (8 * words * tile.columns * strips) - 1, 0)
+def levels(chunks: int, fan_in: int) -> list[int]:
+    """How many nodes each level of the tree has, from the leaves up. The root is never needed."""
+    return [chunks, *levels(-(-chunks // fan_in), fan_in)] if chunks > 1 else []
+
+
+def tiles_in_chunk(lines: Lines, tile: Tile, in_batch: int, trees: int, words: int) -> int:
+    """A program takes a whole batch if that is short, or if there are enough to fill the GPU."""
+    if in_batch <= _FEW_TILES:
+        return in_batch
+    tile_bytes = lines.bytes_read // (trees * in_batch)
+    nodes = max((lines.bytes_read // 100 + (1 << 20)) // (8 * words * tile.columns * trees) - 1, 0)
     # The wider a state, the fewer bytes a waiting program holds, so the more it should do for each wait.
     worth = _WORTH_A_WAIT * paths.words_in(paths.field_dtypes(lines.rule, lines.target.dtype))
-    tiles = max(in_stretch // max(nodes, 1), min(round(worth / max(tile_bytes, 1)), 3), 1)
-    while sum(levels(-(-in_stretch // tiles), tile.fan)) > nodes:
+    tiles = max(in_batch // max(nodes, 1), min(round(worth / max(tile_bytes, 1)), 3), 1)
+    while sum(levels(-(-in_batch // tiles), tile.fan_in)) > nodes:
         tiles += 1
-    # A chunk of several tiles reads most of them twice, so then fewer walkers are enough.
-    walks = in_stretch <= _LONG_WALK and strips * (4 if tiles > 1 else 1) >= _MANY_PROGRAMS
-    return in_stretch if walks else tiles
+    # A chunk of several tiles reads most of them twice, so then fewer batches are enough.
+    alone = in_batch <= _MOST_TILES and trees * (4 if tiles > 1 else 1) >= _MANY_PROGRAMS
+    return in_batch if alone else tiles
 
 
-def _bits(lines: Lines) -> int:
-    reach = max(layout.span // layout.dtype.to_real().itemsize for layout in (lines.source, lines.target))
+def _index_bits(lines: Lines) -> int:
+    reach = max(layout.span // layout.dtype.to_real().itemsize for layout in lines.layouts if layout)
     return 32 if max(reach, lines.length * lines.count) + _OVERRUN < 2**31 else 64
 
 
-def _walk(lines: Lines) -> Launch:
-    source, target = (
-        Side(layout.dtype, layout.negated, layout.conjugated, False, 1)
-        for layout in (lines.source, lines.target)
+def _plan_serial(lines: Lines, line: Line) -> Launch:
+    tile, bits = paths.choose_tile(SERIAL, lines, 1, False), _index_bits(lines)
+    rank = 1 << max(len(lines.input.shape) - 2, 0).bit_length()
+    kernel = Kernel(
+        lines.rule, tile, Operands(*(one and Side(one) for one in lines.elements)), bits, rank, True
     )
-    tile, bits = paths.choose_tile(WALKS, lines, 1, False), _bits(lines)
-    rank = 1 << max(len(lines.source.shape) - 2, 0).bit_length()
-    kernel = Kernel(lines.rule, tile, source, target, False, False, bits, (rank,), walks=True)
-    programs, arguments = plan_walk(lines, tile, rank, bits)
-    return Launch(lines, kernel, programs, 1, -(-lines.length // tile.rows), 0, arguments)
-
-
-def _kernel(
-    path: Path[Lines], lines: Lines, axes: list[Axis], by_rows: tuple[bool, bool], rows: int
-) -> Kernel:
-    """Rare kinds of call share the kernel that can do more, so that few are ever compiled."""
-    layouts, lanes = (lines.source, lines.target), paths.lanes_for(path, lines)
-    vectors = [
-        takes_vectors(layout, down, across, lanes, path is ROWS)
-        for layout, down, across in zip(layouts, axes[::2], axes[1::2], strict=True)
-    ]
-    if path is COLUMNS:
-        vectors = [all(vectors)] * 2
-    source, target = (
-        Side(layout.dtype, layout.negated, layout.conjugated, turned, lanes if vector else 1)
-        for layout, turned, vector in zip(layouts, by_rows, vectors, strict=True)
-    )
-    flipped = lines.reverse and path is ROWS and any(vectors)
-    segmented = path in (ROWS, FEW_COLUMNS)
-    if path is ROWS and all(vectors) and not (flipped and rows % lanes):
-        segmented = _stretch(lines, rows, lanes, paths.choose_tile(path, lines, lanes, False)) > lines.length
-    elif rows == lines.length and len(axes[1]) == 1 and not (flipped and rows % lanes):
-        segmented = False
-    bits = _bits(lines)
-    room = (1 << max(len(lines.source.shape) - 1, 1).bit_length()) - 1
-    always = {
-        ROWS: (segmented and not vectors[0], 0, 0, 0),
-        FEW_COLUMNS: (segmented, segmented, 0, 0),
-        TURNED: (0, 1, 0, 1),
-    }
-    wanted = zip(axes, always.get(path, always[TURNED]), strict=True)
-    rooms = tuple(room if len(axis) > 1 or anyway else 0 for axis, anyway in wanted)
-    tile = paths.choose_tile(path, lines, source.lanes, segmented)
-    return Kernel(lines.rule, tile, source, target, segmented, flipped, bits, rooms)
-
-
-def plan_launch(path: Path[Lines], lines: Lines) -> Launch:
-    if path is WALKS:
-        return _walk(lines)
-    row_dims, column_dims, by_rows = paths.arrange(path, lines)
-    rows, columns = size_of(row_dims), size_of(column_dims)
-    axes = [axis_of(dims, side) for side in (1, 2) for dims in (row_dims, column_dims)]
-    kernel = _kernel(path, lines, axes, by_rows, rows)
-    tile, bits = kernel.tile, kernel.bits
-
-    stretch = _stretch(lines, rows, paths.lanes_for(path, lines), tile)
-    blocks = -(-columns // tile.columns)
-    strips = blocks * -(-rows // stretch)
-    in_stretch = -(-stretch // tile.rows)
-    words = paths.words_in(paths.field_dtypes(lines.rule, lines.target.dtype, bits, kernel.segmented))
-    tiles = tiles_in_chunk(lines, tile, in_stretch, strips, words)
-    chunks = -(-in_stretch // tiles)
-    nodes = sum(levels(chunks, tile.fan))
-
-    scalars = (rows, columns, stretch, blocks, chunks, tiles, nodes, -1 if lines.reverse else 1)
-    line = (lines.length, *reciprocal(lines.length, bits))
-    steps = [
-        step for axis, room in zip(axes, kernel.rooms, strict=True) for step in steps_of(axis, room, bits)
-    ]
-    scratch_words = nodes and TICKET_WORDS + strips * nodes * words * tile.columns
-    return Launch(lines, kernel, strips * chunks, chunks, tiles, scratch_words, (*scalars, *line, *steps))
+    if lines.crossed:
+        cut = cut_into_boxes(lines.others, lines.target.dtype.itemsize, Block(tile.columns, tile.warps))
+        programs, advance = cut.programs, 0
+    else:
+        # Boxes overlap, which would be wrong where the result replaces the input.
+        cut = one_box(lines.others)
+        programs, advance = -(-lines.count // tile.columns), tile.columns
+    boxes = Boxes(advance, cut.grid(rank, bits), cut.shuffle(rank, bits))
+    sides = Operands(*(cut.side(Dim._fields.index(name), rank, bits) for name in Operands._fields))
+    arguments = (line, Operands(*lines.along[1:]), boxes, sides)
+    return Launch(lines, kernel, programs, arguments, -(-lines.length // tile.rows))

@@ -1,37 +1,13 @@
-"""Tiles of states in Triton. A state is a tuple of tensors, and `RULE` says how two combine."""
+"""Blocks of states in Triton. A state is a tuple of tensors, its fields, and `RULE` says how two combine."""
 
 from kernellab.runtime.any_triton import tl, triton
-
-
-@triton.jit
-def identity(GROUPS: tl.constexpr, COLUMNS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    state = ()
-    for field in tl.static_range(len(RULE.dtypes)):
-        state += (tl.full((1, GROUPS, COLUMNS), RULE.identity[field], RULE.dtypes[field]),)
-    return state
-
-
-@triton.jit
-def choose(condition: tl.tensor, state: tl.tuple, otherwise: tl.tuple) -> tl.tuple:
-    chosen = ()
-    for field in tl.static_range(len(state)):
-        chosen += (tl.where(condition, state[field], otherwise[field]),)
-    return chosen
-
-
-@triton.jit
-def scan(state: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    if len(state) == 1:
-        return (tl.associative_scan(state[0], AXIS, RULE.combine_fields),)
-    else:  # noqa: RET505  (Triton compiles whatever follows a return)
-        return tl.associative_scan(state, AXIS, RULE.combine_fields)
 
 
 @triton.jit
 def as_bits(value: tl.tensor) -> tl.tensor:
     if value.dtype == tl.int1:
         return value.to(tl.int32)
-    else:  # noqa: RET505
+    else:  # noqa: RET505  (Triton compiles whatever follows a return)
         return value.to(tl.int64 if value.dtype.primitive_bitwidth == 64 else tl.int32, bitcast=True)
 
 
@@ -44,41 +20,33 @@ def from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def fence(value: tl.tensor) -> tl.tensor:
-    """The same values, but Triton carries no layout of threads across a new dim and its reduction.
+def identity(SHAPE: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """It is made from its bits, because Triton would take the constant -0.0 for 0.0."""
+    state = ()
+    for field in tl.static_range(len(RULE.dtypes)):
+        bits = tl.full(SHAPE, RULE.identity_bits[field], RULE.bit_dtypes[field])
+        state += (from_bits(bits, RULE.dtypes[field]),)
+    return state
 
-    Left alone, it would scan in the layout of a load or a store, and at times once in each. Between fences it
-    takes its default, in which a thread has a whole run.
-    """
-    return from_bits(tl.sum(as_bits(value)[:, :, :, None], 3), value.dtype)
+
+@triton.jit
+def scan(state: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """The inclusive scan of a block, which Triton builds from serial steps and shuffles within warps."""
+    if len(state) == 1:
+        return (tl.associative_scan(state[0], AXIS, RULE.combine_fields),)
+    else:  # noqa: RET505
+        return tl.associative_scan(state, AXIS, RULE.combine_fields)
 
 
 @triton.jit
 def last(state: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
     """Triton cannot index, so this sums bits of which all but the last are cleared."""
-    size: tl.constexpr = state[0].shape[AXIS]
-    at = tl.arange(0, size)[:, None, None] if AXIS == 0 else tl.arange(0, size)[None, :, None]
+    at = tl.arange(0, state[0].shape[AXIS])
+    if len(state[0].shape) == 3:
+        at = at[:, None, None] if AXIS == 0 else at[None, :, None]
     picked = ()
     for field in tl.static_range(len(state)):
-        bits = tl.sum(tl.where(at == size - 1, as_bits(state[field]), 0), AXIS)
-        # For axis 1 the dim comes back in another place, which does for a total what `fence` does for a tile.
-        picked += (from_bits(bits[None, :, :], state[field].dtype),)
+        bits = tl.sum(tl.where(at == state[0].shape[AXIS] - 1, as_bits(state[field]), 0), AXIS)
+        # For axis 1 the dim comes back in another place, which does for a total what `tiles.fence` does.
+        picked += (from_bits(tl.expand_dims(bits, 0), state[field].dtype),)
     return picked
-
-
-@triton.jit
-def fields(state: tl.tuple, START: tl.constexpr, STOP: tl.constexpr) -> tl.tuple:
-    taken = ()
-    for field in tl.static_range(START, STOP):
-        taken += (state[field],)
-    return taken
-
-
-@triton.jit
-def scan_groups(totals: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
-    """What precedes each group, and the total of all. Triton has no exclusive scan, so this scans both."""
-    size: tl.constexpr = len(totals)
-    both = identity(totals[0].shape[1], totals[0].shape[2], RULE) + totals
-    if totals[0].shape[1] > 1:
-        both = tl.associative_scan(both, 1, RULE.combine_pairs)
-    return fields(both, 0, size), last(fields(both, size, 2 * size), 1)

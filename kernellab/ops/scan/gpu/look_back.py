@@ -1,6 +1,10 @@
-"""How the chunks of a stretch pass their totals on: up a fixed tree, so that no sum depends on timing.
+"""How a chunk learns the total of those before it: a look-back over a fixed tree.
 
-Write a chunk's number in base `FAN`. What precedes it is, for each digit d, the d elder siblings of its
+In Merrill and Garland's decoupled look-back, a chunk adds up its predecessors' totals until it meets one that
+has its whole prefix ready. Which one that is depends on timing, and so does the rounding. Here every chunk
+adds the same totals in the same order on every run.
+
+Write a chunk's number in base `FAN_IN`. What precedes it is, for each digit d, the d elder siblings of its
 ancestor at that level. The last child of a node adds its siblings up, and publishes that node.
 
 No program waits for ever. Chunks are handed out by an atomic ticket, so the holders of all lower tickets have
@@ -10,7 +14,7 @@ the lowest that has not finished waits for nobody.
 A word holds 32 bits of a state and the mark that they are there, so one relaxed store publishes both.
 """
 
-from kernellab.ops.scan.gpu.states import as_bits, choose, from_bits, identity, last, scan
+from kernellab.ops.scan.gpu.states import as_bits, from_bits, identity, last, scan
 from kernellab.runtime.any_triton import tl, triton
 
 _PUBLISHED = tl.constexpr(1 << 32)
@@ -40,10 +44,10 @@ def _read(words: tl.tensor, wanted: tl.tensor, COLUMNS: tl.constexpr, RULE: tl.c
 
 @triton.jit
 def _total_of(
-    first: tl.tensor, count: tl.tensor, COLUMNS: tl.constexpr, FAN: tl.constexpr, RULE: tl.constexpr
+    first: tl.tensor, count: tl.tensor, COLUMNS: tl.constexpr, FAN_IN: tl.constexpr, RULE: tl.constexpr
 ) -> tl.tuple:
     """Waits for `count` neighbouring nodes, and combines them."""
-    at = tl.arange(0, FAN * COLUMNS)
+    at = tl.arange(0, FAN_IN * COLUMNS)
     words = first + at // COLUMNS * (RULE.words * COLUMNS) + at % COLUMNS
     found, complete = _read(words, at // COLUMNS < count, COLUMNS, RULE)
     while complete == 0:
@@ -53,35 +57,37 @@ def _total_of(
         bits = found[RULE.starts[field]].to(tl.int32)
         if RULE.starts[field + 1] - RULE.starts[field] == 2:
             bits = found[RULE.starts[field]] & (_PUBLISHED - 1) | found[RULE.starts[field] + 1] << 32
-        state += (tl.reshape(from_bits(bits, RULE.dtypes[field]), (1, FAN, COLUMNS)),)
-    state = choose(tl.arange(0, FAN)[None, :, None] < count, state, identity(FAN, COLUMNS, RULE))
+        state += (tl.reshape(from_bits(bits, RULE.dtypes[field]), (1, FAN_IN, COLUMNS)),)
+    state = RULE.choose(
+        tl.arange(0, FAN_IN)[None, :, None] < count, state, identity((1, FAN_IN, COLUMNS), RULE)
+    )
     return last(scan(state, 1, RULE), 1)
 
 
 @triton.jit
-def exchange(
+def look_back(
     tree: tl.tensor,
     chunk: tl.tensor,
     chunks: tl.tensor,
     total: tl.tuple,
-    FAN: tl.constexpr,
+    FAN_IN: tl.constexpr,
     RULE: tl.constexpr,
 ) -> tl.tuple:
     """Publishes a chunk's total, and gives the total of all the chunks before it."""
     columns: tl.constexpr = total[0].shape[2]
     size: tl.constexpr = RULE.words * columns
-    before = identity(1, columns, RULE)
+    before = identity((1, 1, columns), RULE)
     node, nodes = chunk, chunks
     closes = chunk >= 0
     while nodes > 1:
         if closes:
             _publish(tree + node * size, total, RULE)
-        elders = node % FAN
+        elders = node % FAN_IN
         if elders > 0:
-            siblings = _total_of(tree + (node - elders) * size, elders, columns, FAN, RULE)
+            siblings = _total_of(tree + (node - elders) * size, elders, columns, FAN_IN, RULE)
             before = RULE.combine(siblings, before)
             total = RULE.combine(siblings, total)
-        closes &= elders == FAN - 1
+        closes &= elders == FAN_IN - 1
         tree += nodes * size
-        node, nodes = node // FAN, (nodes + FAN - 1) // FAN
+        node, nodes = node // FAN_IN, (nodes + FAN_IN - 1) // FAN_IN
     return before

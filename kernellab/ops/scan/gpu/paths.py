@@ -5,16 +5,30 @@ from typing import NamedTuple
 
 import torch
 
-from kernellab.ops.scan.lines import Dim, Lines
+from kernellab.ops.scan.lines import GENERAL, Dim, Lines
 from kernellab.ops.scan.rules import Rule
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
 
-_MOST_NARROW = 8
-_LEAST_TO_TURN = 32
-_MANY_LINES = 1 << 17
-_LONGEST_WALK = 2048
+GENERAL_BLOCK, GENERAL_WARPS = 2048, 8
 
+_MOST_SMALL, _LONGEST_SMALL = 1 << 19, 1 << 14
+_MOST_NARROW = 8
+_LEAST_TO_TRANSPOSE = 32
+_MANY_LINES = 1 << 17
+_LONGEST_SERIAL = 2048
+
+
+def is_small(size: int, length: int) -> bool:
+    """Whether the general kernel, in which one program takes a whole line, ends before planning would."""
+    return size <= _MOST_SMALL and length <= _LONGEST_SMALL
+
+
+_SMALL = Guard[Lines](
+    "small call",
+    lambda lines: is_small(lines.length * lines.count, lines.length),
+    lambda lines: f"it takes {_MOST_SMALL:,} elements at most, in lines of up to {_LONGEST_SMALL:,}",
+)
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",
     lambda lines: lines.width > 1,
@@ -27,46 +41,46 @@ _WIDE = Guard[Lines](
 )
 _LONG = Guard[Lines](
     "long lines",
-    lambda lines: lines.length >= _LEAST_TO_TURN,
-    lambda lines: f"a line has {lines.length} elements, and this path needs {_LEAST_TO_TURN}",
+    lambda lines: lines.length >= _LEAST_TO_TRANSPOSE,
+    lambda lines: f"a line has {lines.length} elements, and this path needs {_LEAST_TO_TRANSPOSE}",
 )
 _CROSSED = Guard[Lines](
     "transposed input",
     lambda lines: (
         lines.width > _MOST_NARROW
-        if lines.source_fastest is lines.along
-        else lines.width == 1 and lines.source_fastest.size > _MOST_NARROW and lines.source_fastest.source > 0
+        if lines.input_fastest is lines.along
+        else lines.width == 1 and lines.input_fastest.size > _MOST_NARROW and lines.input_fastest.input > 0
     ),
     lambda lines: "the input does not run across the result, or too few lines do",
 )
 
 
-def _enough_walkers(lines: Lines) -> bool:
+def _suits_a_thread_each(lines: Lines) -> bool:
     """Few threads cannot keep memory busy, but the alternatives are dearer for indices and crossed lines."""
     if lines.length < 64:
         return True
     if lines.rule.indexed:
         return lines.count >= _MANY_LINES // 8
-    # A sum's error grows with the length of the walk.
-    return lines.count >= _MANY_LINES // (4 if lines.crossed else 1) and lines.length <= _LONGEST_WALK
+    # A sum's error grows with the length of a serial scan.
+    return lines.count >= _MANY_LINES // (4 if lines.crossed else 1) and lines.length <= _LONGEST_SERIAL
 
 
-_WALKABLE = Guard[Lines](
+_SHORT_OR_MANY = Guard[Lines](
     "short lines, or very many",
-    _enough_walkers,
+    _suits_a_thread_each,
     lambda lines: f"{lines.count:,} lines of {lines.length:,} would leave too few threads with too much each",
 )
 
-TURNED = Path("turned tiles", (_CROSSED, _LONG))
-WALKS = Path("walks", (_WIDE, _WALKABLE))
+TRANSPOSED = Path("transposed tiles", (_CROSSED, _LONG))
+SERIAL = Path("thread per line", (_WIDE, _SHORT_OR_MANY))
 COLUMNS = Path("columns", (_WIDE,))
 FEW_COLUMNS = Path("few columns", (_SIDE_BY_SIDE,))
 ROWS = Path[Lines]("rows")
-PATHS = (TURNED, WALKS, COLUMNS, FEW_COLUMNS, ROWS)
+PATHS = (Path(GENERAL, (_SMALL,)), TRANSPOSED, SERIAL, COLUMNS, FEW_COLUMNS, ROWS)
 
 DETAILS = {
-    TURNED.name: "tiles transposed on the chip",
-    WALKS.name: "each thread walks along whole lines",
+    TRANSPOSED.name: "tiles transposed on the chip",
+    SERIAL.name: "each thread scans whole lines serially",
     COLUMNS.name: "tiles of many lines side by side",
     FEW_COLUMNS.name: "tiles of a few lines side by side, running on through the outer dims",
     ROWS.name: "tiles along the lines, running on from one into the next",
@@ -77,14 +91,14 @@ class Arrangement(NamedTuple):
     rows: tuple[Dim, ...]
     columns: tuple[Dim, ...]
     by_rows: tuple[bool, bool]
-    """For the source and the target: whether neighbouring threads take neighbouring rows."""
+    """For the input and the target: whether neighbouring threads take neighbouring rows."""
 
 
 class Tile(NamedTuple):
-    """A thread scans `run` rows by itself. Then the `groups` runs of each column are scanned together."""
+    """A thread scans `items` rows by itself. Then the totals of a column's `threads` are scanned together."""
 
-    run: int
-    groups: int
+    items: int
+    threads: int
     columns: int
     warps: int
     registers: int | None = None
@@ -93,41 +107,41 @@ class Tile(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.run * self.groups
+        return self.items * self.threads
 
     @property
     def narrow(self) -> bool:
-        """Whether a warp would touch parts of sectors if each thread loaded its own run."""
+        """Whether a warp would touch parts of sectors if each thread loaded its own items."""
         return self.columns <= _MOST_NARROW
 
     @property
-    def fan(self) -> int:
+    def fan_in(self) -> int:
         """Children of a node in the tree of totals."""
         return max(32 * self.warps * self.waits // self.columns, 4)
+
+
+def general_share(length: int) -> int:
+    """The elements that a program of the general kernel takes: the whole lines that fit a block, or one."""
+    return GENERAL_BLOCK // length * length or length
 
 
 def arrange(path: Path[Lines], lines: Lines) -> Arrangement:
     if path in (ROWS, FEW_COLUMNS):
         return Arrangement((lines.along, *lines.outer), lines.inner, (path is ROWS, path is ROWS))
     if lines.width > 1:
-        return Arrangement((lines.along,), lines.others, (path is TURNED, False))
-    by_source = sorted(lines.others, key=lambda dim: dim.source or math.inf)
-    return Arrangement((lines.along,), tuple(by_source), (False, True))
+        return Arrangement((lines.along,), lines.others, (path is TRANSPOSED, False))
+    by_input = sorted(lines.others, key=lambda dim: dim.input or math.inf)
+    return Arrangement((lines.along,), tuple(by_input), (False, True))
 
 
-def field_dtypes(
-    rule: Rule, result: torch.dtype, bits: int = 32, segmented: bool = False
-) -> list[torch.dtype]:
-    """Of a state in the kernel. A segmented one ends in a flag: whether a line starts within it."""
+def field_dtypes(rule: Rule, result: torch.dtype, bits: int = 32) -> tuple[torch.dtype, ...]:
+    """Of a state in the kernels."""
     real = torch.float64 if rule.drifts and result.to_real() == torch.float32 else result.to_real()
     narrow = torch.float32 if real.is_floating_point else torch.int32
-    fields = [real if real.itemsize == 8 else narrow] * len(rule.identity)
-    if rule.indexed:
-        fields[-1] = torch.int32 if bits == 32 else torch.int64
-    return fields + [torch.bool] * segmented
+    return rule.fields(real if real.itemsize == 8 else narrow, torch.int32 if bits == 32 else torch.int64)
 
 
-def words_in(fields: list[torch.dtype]) -> int:
+def words_in(fields: tuple[torch.dtype, ...]) -> int:
     """Of 32 bits: a register, or what a published word carries."""
     return sum(-(-dtype.itemsize // 4) for dtype in fields)
 
@@ -135,41 +149,41 @@ def words_in(fields: list[torch.dtype]) -> int:
 def lanes_for(path: Path[Lines], lines: Lines) -> int:
     """Elements in a vector, if the tensors allow vectors."""
     if path is ROWS:
-        return min(ALIGNMENT // min(lines.source.dtype.itemsize, lines.target.dtype.itemsize), 8)
+        return min(ALIGNMENT // min(lines.input.dtype.itemsize, lines.target.dtype.itemsize), 8)
     return 1 if path is not COLUMNS else 2 if lines.target.dtype.itemsize >= 8 else 4
 
 
-def _scalar_run(words: int) -> int:
-    return min(32 // words, 16)
+def _scalar_items(words: int) -> int:
+    return min(max(32 // words, 2), 16)
 
 
 def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
     """A program spends most of its life waiting, so its threads hold as much as leaves room for others."""
     fields = field_dtypes(lines.rule, lines.target.dtype)
     words = 1 << (words_in(fields) - 1).bit_length()
-    if path is ROWS and lanes > 1 and words == 1 and not segmented and lines.source.dtype.itemsize == 4:
-        # Two runs a thread: added up in one, 64 equal float32 values can be off by more than a millionth.
+    if path is ROWS and lanes > 1 and words == 1 and not segmented and lines.input.dtype.itemsize == 4:
+        # Each real thread plays two: added up serially, 64 equal floats can be off by over a millionth.
         return Tile(32, 256, 1, 4, registers=128, waits=2)
     if path is ROWS and lanes == 1:
-        return Tile(_scalar_run(words), 64, 1, 2)
-    if path is ROWS and segmented and lines.source.dtype.itemsize == 2:
+        return Tile(_scalar_items(words), 64, 1, 2)
+    if path is ROWS and segmented and lines.input.dtype.itemsize == 2:
         return Tile(min(64 // words, 32), 64, 1, 2)
     if path is ROWS:
         return Tile(min(64 // words, 32), 128, 1, 4, registers=80 if words == 1 and not segmented else None)
     if path is FEW_COLUMNS:
         columns = 4 if lines.width <= 4 else _MOST_NARROW
-        return Tile(_scalar_run(words), 128 // columns, columns, 4)
-    if path is WALKS:
+        return Tile(_scalar_items(words), 128 // columns, columns, 4)
+    if path is SERIAL:
         # Long turns keep few threads' loads under way, and complete more of a narrow row's sectors.
         few = lines.count < _MANY_LINES or (lines.width < 128 and not lines.crossed)
         turn = 32 if lines.rule.indexed else 16
         return Tile(turn, 1, 128, 4) if few and lines.length > 8 else Tile(4, 1, 512, 4)
-    if path is TURNED:
-        return Tile(32 // words, 8, 16, 4)
-    if lanes == 1 and fields == [torch.float32]:
+    if path is TRANSPOSED:
+        return Tile(max(32 // words, 2), 8, 16, 4)
+    if lanes == 1 and fields == (torch.float32,):
         return Tile(32, 4, 32, 4)
     if lanes == 1:
         return Tile(max(16 // words, 4), 8, 32, 8)
     warps = 4 if len(fields) == 1 else 8
     columns = 16 if lines.count <= 16 or lanes == 2 else 32
-    return Tile(64 // (lanes * words), 32 * warps * lanes // columns, columns, warps, registers=128)
+    return Tile(max(64 // (lanes * words), 2), 32 * warps * lanes // columns, columns, warps, registers=128)
