@@ -9,8 +9,17 @@ from torch.overrides import handle_torch_function
 
 from kernellab.ops.attention.autograd import attend
 from kernellab.ops.attention.explanation import AttentionExplanation, explain_call
-from kernellab.ops.attention.nested import SEPARATE_BOUNDS, SHARED_BOUNDS, pack
-from kernellab.ops.attention.problem import NAMES, SDPA, VARLEN, Options, Tensors
+from kernellab.ops.attention.nested import pack
+from kernellab.ops.attention.problem import (
+    NAMES,
+    NO_WINDOW,
+    SDPA,
+    SEPARATE_BOUNDS,
+    SHARED_BOUNDS,
+    VARLEN,
+    Options,
+    Tensors,
+)
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.compat.nested import is_jagged
 from kernellab.runtime.compat.torch_state import is_traced
@@ -47,7 +56,7 @@ def scaled_dot_product_attention(
         (..., heads, queries, value dim), laid out like `query`. A query that sees no key gives zeros.
     """
     attn_mask, is_causal = _spell_out_bias(query, attn_mask, is_causal)
-    options = _options(SDPA, dropout_p, is_causal, scale, enable_gqa)
+    options = _options(SDPA, dropout_p, is_causal, scale, enable_gqa, attn_mask is not None)
     tensors: Tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if subclassed := _check_tensors(SDPA, _SDPA_NAMES, tensors):
         arguments = (query, key, value, attn_mask, dropout_p, is_causal)
@@ -73,6 +82,7 @@ def varlen_attention(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    window_size: tuple[int, int] = NO_WINDOW,
 ) -> torch.Tensor:
     """Attention within each sequence of a packed batch. The options are `scaled_dot_product_attention`'s.
 
@@ -84,6 +94,8 @@ def varlen_attention(
         cu_seqlens_k: the same for keys and values.
         max_seqlen_q: the length of the longest sequence of queries, or more.
         max_seqlen_k: the same for keys.
+        window_size: how many keys a query sees to its left and to its right, or -1 for all. It is aligned
+            bottom right: a sequence's last query stands at its last key. `is_causal` hides keys on top of it.
 
     Returns:
         (tokens, heads, value dim), with zeros for any token before the first sequence or after the last.
@@ -92,9 +104,9 @@ def varlen_attention(
     tensors: Tensors = (query, key, value, cu_seqlens_q, cu_seqlens_k)
     if subclassed := _check_tensors(VARLEN, _VARLEN_NAMES, tensors):
         arguments: Any = (*tensors, max_seqlen_q, max_seqlen_k)
-        keywords: Any = dict(zip(Options._fields[1:5], options[1:5], strict=True))
+        keywords: Any = dict(zip(Options._fields[1:5], options[1:5], strict=True), window_size=window_size)
         return handle_torch_function(varlen_attention, subclassed, *arguments, **keywords)
-    return attend(*_packed_call(tensors, options, max_seqlen_q, max_seqlen_k))
+    return attend(*_packed_call(tensors, options, window_size, max_seqlen_q, max_seqlen_k))
 
 
 def explain_sdpa(
@@ -109,7 +121,7 @@ def explain_sdpa(
     enable_gqa: bool = False,
 ) -> AttentionExplanation:
     attn_mask, is_causal = _spell_out_bias(query, attn_mask, is_causal)
-    options = _options(SDPA, dropout_p, is_causal, scale, enable_gqa)
+    options = _options(SDPA, dropout_p, is_causal, scale, enable_gqa, attn_mask is not None)
     tensors: Tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     _check_tensors(SDPA, _SDPA_NAMES, tensors)
     copied: tuple[str, ...] = ()
@@ -131,11 +143,12 @@ def explain_varlen(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    window_size: tuple[int, int] = NO_WINDOW,
 ) -> AttentionExplanation:
     options = _options(VARLEN, dropout_p, is_causal, scale, enable_gqa)
     tensors: Tensors = (query, key, value, cu_seqlens_q, cu_seqlens_k)
     _check_tensors(VARLEN, _VARLEN_NAMES, tensors)
-    return explain_call(tensors, *_packed_call(tensors, options, max_seqlen_q, max_seqlen_k))
+    return explain_call(tensors, *_packed_call(tensors, options, window_size, max_seqlen_q, max_seqlen_k))
 
 
 def _spell_out_bias(query: torch.Tensor, mask: Any, is_causal: bool) -> tuple[Any, bool]:
@@ -156,15 +169,27 @@ def _spell_out_bias(query: torch.Tensor, mask: Any, is_causal: bool) -> tuple[An
 
 
 def _packed_call(
-    tensors: Tensors, options: Options, longest_query: Any, longest_key: Any
+    tensors: Tensors, options: Options, window: Any, longest_query: Any, longest_key: Any
 ) -> tuple[Tensors, Options]:
     shared = tensors[3] is tensors[4]
     return _autocast(tensors[:4] if shared else tensors), Options(
-        *options[:5],
+        *options[:6],
+        window if window is NO_WINDOW else _window(window),
         SHARED_BOUNDS if shared else SEPARATE_BOUNDS,
         _length("max_seqlen_q", longest_query),
         _length("max_seqlen_k", longest_key),
     )
+
+
+def _window(window: Any) -> tuple[int, ...]:
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise TypeError(f"{VARLEN}(): window_size must be a pair of ints, (left, right), but got {window!r}")
+    left, right = (as_integer(VARLEN, "window_size", reach) for reach in window)
+    if left < -1 or right < -1:
+        raise ValueError(
+            f"{VARLEN}(): window_size must hold counts of keys, or -1 for no limit, but got ({left}, {right})"
+        )
+    return left, right
 
 
 def _length(name: str, value: Any) -> Any:
@@ -175,7 +200,9 @@ def _length(name: str, value: Any) -> Any:
     return value
 
 
-def _options(operation: str, dropout_p: Any, is_causal: Any, scale: Any, enable_gqa: Any) -> Options:
+def _options(
+    operation: str, dropout_p: Any, is_causal: Any, scale: Any, enable_gqa: Any, has_mask: bool = False
+) -> Options:
     if type(dropout_p) is not float:
         dropout_p = _real(operation, "dropout_p", dropout_p)
     if not 0 <= dropout_p <= 1:
@@ -185,7 +212,7 @@ def _options(operation: str, dropout_p: Any, is_causal: Any, scale: Any, enable_
     if type(is_causal) is not bool or type(enable_gqa) is not bool:
         name, flag = ("enable_gqa", enable_gqa) if type(is_causal) is bool else ("is_causal", is_causal)
         raise TypeError(f"{operation}(): {name} must be a bool, but got {type(flag).__name__}")
-    return Options(operation, dropout_p, is_causal, scale, enable_gqa)
+    return Options(operation, dropout_p, is_causal, scale, enable_gqa, has_mask)
 
 
 def _real(operation: str, name: str, value: Any) -> float:

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 
 import torch
 
-from kernellab.ops.attention.cpu.plan import BLOCK, PANEL, Loop
-from kernellab.ops.attention.eager import check_all_strided
-from kernellab.ops.attention.gpu.plan import tf32_allowed
-from kernellab.ops.attention.guards import FUSED, UNFUSED, Verdict, choose_path, verdicts
-from kernellab.ops.attention.lengths import check_lengths
-from kernellab.ops.attention.plan import Plan, plan_attention
-from kernellab.ops.attention.problem import Options, Tensors, describe, tensor_name
+from kernellab.ops.attention.autograd import FORWARD, settled
+from kernellab.ops.attention.gpu.tile_sizes import caveat
+from kernellab.ops.attention.guards import FUSED, UNFUSED, Verdict, choose_path, describe_watched, verdicts
+from kernellab.ops.attention.problem import Options, Tensors, check_all_strided, tensor_name
 from kernellab.runtime.backends import backend_name
 from kernellab.runtime.explanation import Explanation, Refusal, Step
-from kernellab.runtime.layout import Layout, stored_elements
+from kernellab.runtime.layout import stored_elements
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +33,7 @@ def explain_call(
 ) -> AttentionExplanation:
     """`tensors` are the `given` ones after autocast. `joined` names nested ones that have no packed view."""
     check_all_strided(tensors, options)
-    problem = describe(tensors, options)
-    if options.bounds and problem.device.type == "cpu":
-        check_lengths(tensors, options, problem)
+    problem, options = describe_watched(tensors, options), settled(tensors, options)
     copies = dict.fromkeys(joined, "its storage cannot be viewed as (tokens, heads, dim)")
     for position, (before, tensor) in enumerate(zip(given, tensors, strict=False)):
         if before.dtype != tensor.dtype or tensor.is_neg():
@@ -47,15 +42,16 @@ def explain_call(
             )
     notes = [f"{name} is copied, as {why}" for name, why in copies.items()]
     guards = verdicts(problem)
-    moved = sum(stored_elements(tensor) * tensor.itemsize for tensor in tensors)
-    moved += math.prod(problem.result_shape) * problem.dtype.itemsize
     if choose_path(problem) == FUSED:
-        layouts = [Layout.of(tensor) for tensor in tensors]
-        steps = _steps(plan_attention(problem, options, layouts, tf32=tf32_allowed(tensors[0])), moved)
+        seed = (tensors[0].new_empty(1, dtype=torch.int64),) if options.dropout_p else ()
+        steps = FORWARD.explain((*tensors, *seed), options).launches
         refusal = Refusal(UNFUSED, "every guard passes")
         notes = notes or ["nothing is copied"]
+        notes += filter(None, [caveat(problem.device)])
     else:
-        steps = [Step(UNFUSED, 3, 1, moved, "torch's products and softmax, with every score in memory")]
+        moved = sum(stored_elements(tensor) * tensor.itemsize for tensor in tensors)
+        moved += math.prod(problem.result_shape) * problem.dtype.itemsize
+        steps = (Step(UNFUSED, 3, 1, moved, "torch's products and softmax, with every score in memory"),)
         failed = next(verdict for verdict in guards if not verdict.passed)
         refusal = Refusal(FUSED, f"{failed.guard}: {failed.reason}")
         if options.bounds:
@@ -66,20 +62,5 @@ def explain_call(
         result += f" in {problem.sequences:,} sequence{'s' * (problem.sequences != 1)}"
     backend = backend_name(problem.device)
     return AttentionExplanation(
-        options.operation, backend, result, tuple(steps), (refusal,), tuple(notes), guards, tuple(copies)
+        options.name, backend, result, steps, (refusal,), tuple(notes), guards, tuple(copies)
     )
-
-
-def _steps(plan: Plan, moved: int) -> list[Step]:
-    """Each tensor's bytes count once, with the last launch: how they divide depends on the lengths."""
-    if plan.work is None:
-        return []
-    turns = len(plan.walk.shifts)
-    if isinstance(plan.work, Loop):
-        threads = min(torch.get_num_threads(), plan.work.most_threads)
-        detail = f"tiles of {PANEL} queries and {BLOCK} keys, claimed by whichever thread is free"
-        return [Step(FUSED, 3, threads, moved // turns, detail)] * turns
-    return [
-        Step(FUSED, 3, launch.programs, moved // turns if launch is plan.work[-1] else 0, launch.detail)
-        for launch in plan.work
-    ] * turns

@@ -8,25 +8,26 @@ from typing import NamedTuple
 
 import torch
 
-from kernellab.ops.attention.problem import Problem
+from kernellab.ops.attention.problem import Options, Problem, Tensors, describe
+from kernellab.runtime.compat.torch_state import in_transform
 from kernellab.runtime.guards import Guard
 
 FUSED, UNFUSED = "fused", "unfused"
 
-_FUSED_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_WIDEST_HEAD = 256
-_MOST_TOKENS = 2**31 - 2**16
+FUSED_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+WIDEST_HEAD = 256
+MOST_TOKENS = 2**31 - 2**16
 
 GUARDS: tuple[Guard[Problem], ...] = (
     Guard(
         "dtype",
-        lambda call: call.dtype in _FUSED_DTYPES,
+        lambda call: call.dtype in FUSED_DTYPES,
         lambda call: f"the kernels take float16, bfloat16 and float32, not {call.dtype}",
     ),
     Guard(
         "head dim",
-        lambda call: call.dim <= _WIDEST_HEAD and call.value_dim <= _WIDEST_HEAD,
-        lambda call: f"a tile holds {_WIDEST_HEAD} columns, not {max(call.dim, call.value_dim)}",
+        lambda call: call.dim <= WIDEST_HEAD and call.value_dim <= WIDEST_HEAD,
+        lambda call: f"a tile holds {WIDEST_HEAD} columns, not {max(call.dim, call.value_dim)}",
     ),
     Guard(
         "paired heads",
@@ -35,7 +36,7 @@ GUARDS: tuple[Guard[Problem], ...] = (
     ),
     Guard(
         "token count",
-        lambda call: all(tokens <= _MOST_TOKENS for tokens in call.tokens),
+        lambda call: all(tokens <= MOST_TOKENS for tokens in call.tokens),
         lambda call: f"the kernels count tokens in 32 bits, and there are {max(call.tokens):,}",
     ),
     Guard(
@@ -49,6 +50,16 @@ GUARDS: tuple[Guard[Problem], ...] = (
         lambda call: "torch.func and forward mode need rules that the kernels do not have",
     ),
 )
+
+
+class NotFusedError(NotImplementedError):
+    """The kernels were given a call that a guard refuses."""
+
+
+def describe_watched(tensors: Tensors, options: Options) -> Problem:
+    """With what the layouts alone do not tell: who wants which derivatives."""
+    tracked = options.has_mask and tensors[3].requires_grad and torch.is_grad_enabled()
+    return describe(tensors, options)._replace(mask_needs_gradient=tracked, in_transform=in_transform())
 
 
 def choose_path(call: Problem) -> str:

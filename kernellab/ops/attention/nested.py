@@ -6,17 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kernellab.ops.attention.problem import ABSENT, NAMES, SDPA, Options, Tensors
+from kernellab.ops.attention.problem import (
+    ABSENT,
+    NAMES,
+    SDPA,
+    SEPARATE_BOUNDS,
+    SHARED_BOUNDS,
+    Options,
+    Tensors,
+)
 from kernellab.ops.attention.storage import Integers, PackedView, packed_view
 from kernellab.ops.cat.api import cat
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.compat import nested
 from kernellab.runtime.compat.torch_state import current_device, is_plain_call
 from kernellab.runtime.loading import load
-
-# Where the offsets stand after query, key and value: one tensor for all three, or one for the queries alone.
-SHARED_BOUNDS = (3, ABSENT) * 3
-SEPARATE_BOUNDS = (3, ABSENT, 4, ABSENT, 4, ABSENT)
 
 
 class Packed(NamedTuple):
@@ -56,7 +60,7 @@ def _pack_jagged(inputs: Tensors, options: Options) -> Packed:
         bounds += _position(indices, offsets), ABSENT if lengths is None else _position(indices, lengths)
     return Packed(
         (*tokens, *indices),
-        Options(*options[:5], tuple(bounds), parts[0].longest, parts[1].longest),
+        Options(*options[:7], tuple(bounds), parts[0].longest, parts[1].longest),
         lambda output: nested.jagged_like(inputs[0], output, watched),
     )
 
@@ -106,7 +110,7 @@ def _pack_strided(inputs: Tensors, options: Options, dry: bool) -> Packed:
             *[_tokens(tensor, stored, dry) for tensor, stored in zip(inputs, batch.stored, strict=True)],
             *edges,
         ),
-        Options(*options[:5], SHARED_BOUNDS if len(edges) == 1 else SEPARATE_BOUNDS, *batch.longest),
+        Options(*options[:7], SHARED_BOUNDS if len(edges) == 1 else SEPARATE_BOUNDS, *batch.longest),
         lambda output: _laid_out_like(inputs[0], _nest(output, batch)),
         tuple(name for name, stored in zip(NAMES, batch.stored, strict=True) if stored.view is None),
     )

@@ -1,50 +1,222 @@
-"""From the layouts of a call to a frozen plan of its forward or its backward pass."""
+"""From the layouts of a call to a frozen plan of its forward or its backward pass.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+Both back ends plan from a `Geometry`. This module makes one for any call, and `general.py` for the usual ones.
+A backward pass takes the forward pass's tensors, and then its output, its statistics and the output's gradient.
+"""
 
-from kernellab.ops.attention.cpu.plan import Loop, plan_loop
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from kernellab.ops.attention.cpu.plan import KEY_TILE, QUERY_TILE, Loop, plan_loop
 from kernellab.ops.attention.gpu.plan import Launch, plan_launches
-from kernellab.ops.attention.gpu.tile_sizes import Card, card_of
-from kernellab.ops.attention.problem import Options, Problem
-from kernellab.ops.attention.walk import Walk, gradient_layouts, laid_out_like, make_walk, statistics_layout
-from kernellab.runtime.backends import backend_name
-from kernellab.runtime.layout import Layout
+from kernellab.ops.attention.gpu.tile_sizes import card_of
+from kernellab.ops.attention.guards import FUSED, NotFusedError, choose_path
+from kernellab.ops.attention.operands import (
+    FIRST_MATRIX,
+    Geometry,
+    Operands,
+    Run,
+    Sizes,
+    gradient_layouts,
+    laid_out_like,
+    statistics_layout,
+    terms_of,
+)
+from kernellab.ops.attention.problem import ABSENT, Options, Problem, Shape, describe, heads_first
+from kernellab.runtime.backends import load_with_triton
+from kernellab.runtime.explanation import Step
+from kernellab.runtime.gpu.scratch import clear
+from kernellab.runtime.layout import ALIGNMENT, Layout, merge_dims
+from kernellab.runtime.loading import load
+from kernellab.runtime.plans import Call, Work
+
+cpu_launcher = functools.cache(functools.partial(load, "kernellab.ops.attention.cpu.launch"))
+gpu_launcher = functools.partial(load_with_triton, "kernellab.ops.attention.gpu.launch", "attention on a GPU")
+
+
+def describe_output(inputs: Sequence[Layout], options: Options) -> tuple[Layout, ...]:
+    problem = _fused_problem(inputs, options)
+    output = laid_out_like(inputs[0], problem.result_shape)
+    return (output, statistics_layout(problem, options)) if options.keeps_statistics else (output,)
+
+
+def describe_gradients(inputs: Sequence[Layout], options: Options) -> tuple[Layout, ...]:
+    """Those of query, key and value, and the row terms."""
+    problem = _fused_problem(inputs, options)
+    statistics = statistics_layout(problem, options)
+    output = problem.result_shape, problem.dtype
+    for layout, expected in zip(
+        inputs[-3:], (output, (statistics.shape, statistics.dtype), output), strict=True
+    ):
+        if (layout.shape, layout.dtype) != expected:
+            raise RuntimeError(
+                f"{options.name}(): the backward pass expected a tensor of {expected[1]} {expected[0]}, "
+                f"but got {layout.dtype} {layout.shape}"
+            )
+    return *gradient_layouts(problem, options, inputs), statistics
+
+
+def _fused_problem(inputs: Sequence[Layout], options: Options) -> Problem:
+    problem = describe(inputs, options)
+    if choose_path(problem) != FUSED:
+        raise NotFusedError(f"{options.name}(): the fused kernels do not take this call")
+    return problem
 
 
 class Plan(NamedTuple):
-    problem: Problem
-    options: Options
-    backend: str
-    results: tuple[Layout, ...]
-    """The output and its statistics; or the three gradients and the terms that their kernels share."""
-    walk: Walk
-    work: Loop | tuple[Launch, ...] | None
-    """None if the output is empty, or on the meta device."""
+    call: Call
+    places: tuple[int, ...]
+    """Where each address that a `Run` takes stands among the inputs and targets."""
+    outer_dims: list[Shape]
+    """Batch dims that do not merge with the innermost are looped over: a size, and each operand's bytes."""
+    geometry: Geometry | None
+    work: Loop | list[Launch]
+
+    @property
+    def nbytes(self) -> int:
+        """Whatever the sizes, it holds only a few hundred numbers."""
+        return 4 << 10
+
+    def bind(self) -> Callable[..., None]:
+        start, pick = self._bind_kernels(), operator.itemgetter(*self.places)
+
+        def run(addresses: Sequence[int], *targets: int) -> None:
+            start(pick((*addresses, *targets, 0)))  # The 0 is for `ABSENT` to find.
+
+        options, device = self.call.settings, self.call.inputs[0].device
+        # The GPU's kernels zero the tokens before and after all sequences, but not those in between.
+        has_gaps = options.has_gaps and self.call.backend == "cpu"
+        if self.work and not has_gaps and set(options.bounds[1::2]) <= {ABSENT}:
+            return run
+        spans = [target.span for target in self.call.targets]
+
+        def zero_and_run(addresses: Sequence[int], *targets: int) -> None:
+            for target, span in zip(targets, spans, strict=True):
+                if span:
+                    clear(target, span, device)
+            run(addresses, *targets)
+
+        return zero_and_run
+
+    def _bind_kernels(self) -> Run:
+        if self.geometry is None:
+            return lambda addresses: None
+        if isinstance(self.work, Loop):
+            run: Run = functools.partial(cpu_launcher().run, self.work)
+        else:
+            run = gpu_launcher().bind(self.work, self.geometry.steps, self.call.inputs[0].device)
+        heads = self.geometry.sizes.sequences * self.geometry.sizes.heads
+
+        def run_each(addresses: Sequence[int]) -> None:
+            for turn, indices in enumerate(itertools.product(*(range(size) for size, *_ in self.outer_dims))):
+                moved = [*addresses[:-1], turn * heads]
+                for index, (_, *strides) in zip(indices, self.outer_dims, strict=True):
+                    for at, stride in enumerate(strides):
+                        moved[at] += index * stride
+                run(moved)
+
+        return run_each if self.outer_dims else run
+
+    def explain(self) -> Work:
+        """Each tensor's bytes count once, with the last launch: how they divide depends on the lengths."""
+        turns = math.prod(size for size, *_ in self.outer_dims)
+        moved = _moved_bytes([*self.call.inputs, *self.call.targets]) // turns
+        if isinstance(self.work, Loop):
+            threads = min(torch.get_num_threads(), self.work.most_threads)
+            detail = f"tiles of {QUERY_TILE} queries and {KEY_TILE} keys, claimed by whichever thread is free"
+            return Work((Step(FUSED, 3, threads, moved, detail),) * turns)
+        steps = (
+            Step(FUSED, 3, one.programs, moved * (one is self.work[-1]), one.detail) for one in self.work
+        )
+        return Work(tuple(steps) * turns)
 
 
-def plan_attention(
-    problem: Problem,
-    options: Options,
-    inputs: Sequence[Layout],
-    saved: Sequence[Layout] = (),
-    *,
-    tf32: bool = False,
-    card: Card | None = None,
-) -> Plan:
-    """`saved` makes it a backward pass: the output, its statistics and its gradient."""
-    statistics = statistics_layout(problem, options)
-    if saved:
-        results = (*gradient_layouts(problem, options, inputs), statistics)
-    else:
-        results = (laid_out_like(inputs[0], problem.result_shape), statistics)
-    walk = make_walk(problem, options, inputs, (*saved, *results))
-    backend = backend_name(problem.device)
-    work: Loop | tuple[Launch, ...] | None
-    if backend == "meta" or 0 in problem.result_shape or walk.sequences == 0:
-        work = None
-    elif backend == "cpu":
-        work = plan_loop(problem, options, walk)
-    else:
-        work = plan_launches(problem, options, walk, card or card_of(problem.device), tf32)
-    return Plan(problem, options, backend, results, walk, work)
+def _moved_bytes(layouts: Sequence[Layout]) -> int:
+    """Without the repeats of expanded dims."""
+    return sum(
+        one.dtype.itemsize
+        * math.prod(
+            size if stride else min(size, 1) for size, stride in zip(one.shape, one.strides, strict=True)
+        )
+        for one in layouts
+    )
+
+
+def plan_forward(call: Call) -> Plan:
+    options, output = call.settings, len(call.inputs)
+    statistics = output + 1 if options.keeps_statistics else ABSENT
+    mask = 3 if options.has_mask else ABSENT
+    return _plan(call, (mask, statistics, ABSENT, 0, 1, 2, output), seed=output - 1)
+
+
+def plan_backward(call: Call) -> Plan:
+    output, statistics, gradient, *gradients, row_terms = range(len(call.inputs) - 3, len(call.inputs) + 4)
+    mask = 3 if call.settings.has_mask else ABSENT
+    return _plan(call, (mask, statistics, row_terms, 0, 1, 2, output, gradient, *gradients), seed=output - 1)
+
+
+def _plan(call: Call, operands: tuple[int, ...], seed: int) -> Plan:
+    """`operands` and `seed` are positions among the inputs and targets."""
+    options: Options = call.settings
+    problem = describe(call.inputs, options)
+    unused = (ABSENT,) * (len(Operands._fields) - len(operands))
+    places = (
+        *operands,
+        *unused,
+        *(options.bounds or (ABSENT,) * 6),
+        seed if options.dropout_p else ABSENT,
+        ABSENT,
+    )
+    if 0 in problem.result_shape or problem.sequences == 0:
+        return Plan(call, places, [], None, [])
+    layouts: list[Any] = [(*call.inputs, *call.targets, None)[at] for at in operands]
+    strides = [_broadcast_strides(layout, options, len(problem.batch) + 3) for layout in layouts]
+    dims = merge_dims(
+        [(size, *(each[dim] for each in strides)) for dim, size in reversed(list(enumerate(problem.batch)))]
+    )
+    # A ragged call's sequences take the place of the batch.
+    batch, *batch_strides = dims.pop(0) if dims and problem.sequences is None else (1, *[0] * len(layouts))
+    itemsizes = [layout.dtype.itemsize if layout else 0 for layout in layouts]
+    outer_dims = [(size, *map(operator.mul, steps, itemsizes)) for size, *steps in reversed(dims)]
+    aligned = [
+        layout is not None
+        and math.gcd(layout.misalignment, *(dim[1 + at] for dim in outer_dims)) % ALIGNMENT == 0
+        for at, layout in enumerate(layouts)
+    ]
+    bounds = [None if at == ABSENT else call.inputs[at] for at in options.bounds or (ABSENT,) * 6]
+    queries, keys, _ = problem.tokens
+    group = problem.heads // problem.shared_heads
+    geometry = Geometry(
+        dtype=problem.dtype,
+        mask=layouts[0] and layouts[0].dtype,
+        strides=tuple(
+            step for first, each in zip(batch_strides, strides, strict=True) for step in (first, *each[-3:])
+        ),
+        is_aligned=all(aligned[FIRST_MATRIX:]),
+        mask_is_aligned=aligned[0],
+        steps=tuple(one.strides[0] * one.dtype.itemsize // 4 if one else 0 for one in bounds),
+        sizes=Sizes(
+            *problem.tokens, problem.dim, problem.value_dim, problem.heads, group, problem.sequences or batch
+        ),
+        is_ragged=problem.sequences is not None,
+        longest_query=queries if options.longest_query is None else min(options.longest_query, queries),
+        longest_key=keys if options.longest_key is None else min(options.longest_key, keys),
+        terms=terms_of(options, problem.scale),
+        tf32=options.tf32,
+    )
+    work = plan_loop(geometry) if call.backend == "cpu" else plan_launches(geometry, card_of(problem.device))
+    return Plan(call, places, outer_dims, geometry, work)
+
+
+def _broadcast_strides(operand: Layout | None, options: Options, rank: int) -> Shape:
+    if operand is None:
+        return (0,) * rank
+    moving = [stride if size != 1 else 0 for size, stride in zip(operand.shape, operand.strides, strict=True)]
+    strides = heads_first(moving, options, fill=0)
+    return (0,) * (rank - len(strides)) + strides

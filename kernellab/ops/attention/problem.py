@@ -1,7 +1,8 @@
 """The one form that every call of attention takes inside, and the checks of its shapes.
 
 A call is a flat tuple of tensors and its `Options`. The tensors are query, key and value, and then a dense
-call's mask, or the offsets and lengths that cut a ragged call's tokens into sequences.
+call's mask, or the offsets and lengths that cut a ragged call's tokens into sequences. The fused kernels also
+get dropout's seed after these.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.runtime.arguments import check_same_device
+from kernellab.runtime.arguments import check_same_device, check_strided
 
 SDPA = "scaled_dot_product_attention"
 VARLEN = "varlen_attention"
 NAMES = ("query", "key", "value")
 ABSENT = -1
+NO_WINDOW = (-1, -1)
+# Where the offsets stand after query, key and value: one tensor for all three, or one for the queries alone.
+SHARED_BOUNDS = (3, ABSENT) * 3
+SEPARATE_BOUNDS = (3, ABSENT, 4, ABSENT, 4, ABSENT)
 
 Tensors = tuple[torch.Tensor, ...]
 Shape = tuple[int, ...]
@@ -23,16 +28,23 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class Options(NamedTuple):
-    operation: str
+    name: str
     """`SDPA` has tensors of (..., heads, tokens, dim), and `VARLEN` of (tokens, heads, dim)."""
     dropout_p: float
     is_causal: bool
     scale: float | None
     enable_gqa: bool
+    has_mask: bool = False
+    window: tuple[int, ...] = NO_WINDOW
     bounds: tuple[int, ...] = ()
     """For query, key and value in turn: where its offsets and its lengths stand among the tensors."""
     longest_query: int | None = None
     longest_key: int | None = None
+    keeps_statistics: bool = False
+    """Whether there is a second result, for a backward pass."""
+    has_gaps: bool = False
+    """Whether offsets in host memory leave tokens out. Like `tf32`, it is settled just before the kernels run."""
+    tf32: bool = False
 
 
 class Problem(NamedTuple):
@@ -53,8 +65,8 @@ class Problem(NamedTuple):
     """None for a dense call."""
     scale: float
     result_shape: Shape
-    mask_needs_gradient: bool
-    in_transform: bool
+    mask_needs_gradient: bool = False
+    in_transform: bool = False
 
     @property
     def shared_heads(self) -> int:
@@ -63,7 +75,7 @@ class Problem(NamedTuple):
 
 
 def mask_of(tensors: Sequence[Any], options: Options) -> Any:
-    return tensors[3] if len(tensors) > 3 and not options.bounds else None
+    return tensors[3] if options.has_mask else None
 
 
 def bounds_of(tensors: Sequence[Any], options: Options, side: int) -> tuple[Any, Any]:
@@ -74,14 +86,14 @@ def bounds_of(tensors: Sequence[Any], options: Options, side: int) -> tuple[Any,
 
 def heads_first(sizes: Sequence[int], options: Options, fill: int = 1) -> Shape:
     """A shape or strides as (..., heads, tokens, dim). Given that, it gives the caller's order back."""
-    if options.operation == VARLEN:
+    if options.name == VARLEN:
         return sizes[1], sizes[0], sizes[2]
     return (fill,) * (3 - len(sizes)) + tuple(sizes)
 
 
-def describe(tensors: Tensors, options: Options, in_transform: bool = False) -> Problem:
-    """Raise unless the call is valid. Only metadata is read, which may be symbolic."""
-    operation = options.operation
+def describe(tensors: Sequence[Any], options: Options) -> Problem:
+    """Raise unless the call is valid. It takes tensors or their layouts, whose sizes may be symbolic."""
+    operation = options.name
     _check_kinds(tensors, options)
     query, key, value = (heads_first(tensor.shape, options) for tensor in tensors[:3])
     if query[-1] != key[-1]:
@@ -95,7 +107,7 @@ def describe(tensors: Tensors, options: Options, in_transform: bool = False) -> 
         )
     batch = _broadcast(operation, "batch dims", query[:-3], key[:-3], value[:-3])
     heads = _heads(options, query[-3], key[-3], value[-3])
-    rank = max(tensor.dim() for tensor in tensors[:3])
+    rank = max(len(tensor.shape) for tensor in tensors[:3])
     mask = mask_of(tensors, options)
     if mask is not None:
         _check_mask(mask, tensors[0].dtype, (*batch, heads, query[-2], key[-2])[-rank:])
@@ -112,24 +124,27 @@ def describe(tensors: Tensors, options: Options, in_transform: bool = False) -> 
         sequences=_count_sequences(tensors, options) if options.bounds else None,
         scale=(query[-1] ** -0.5 if query[-1] else 1.0) if options.scale is None else options.scale,
         result_shape=heads_first((*batch, heads, query[-2], value[-1]), options)[-rank:],
-        mask_needs_gradient=mask is not None and mask.requires_grad and torch.is_grad_enabled(),
-        in_transform=in_transform,
     )
 
 
 def tensor_name(options: Options, position: int) -> str:
     if position < len(NAMES):
         return NAMES[position]
-    if not options.bounds:
-        return "attn_mask"
+    if position not in options.bounds:
+        return "attn_mask" if options.has_mask and position == len(NAMES) else "a saved tensor"
     side, is_lengths = divmod(options.bounds.index(position), 2)
-    if options.operation == VARLEN:
+    if options.name == VARLEN:
         return "cu_seqlens_k" if side else "cu_seqlens_q"
     return f"{NAMES[side]}.{'lengths' if is_lengths else 'offsets'}()"
 
 
-def _check_kinds(tensors: Tensors, options: Options) -> None:
-    operation, query = options.operation, tensors[0]
+def check_all_strided(tensors: Tensors, options: Options) -> None:
+    for position, tensor in enumerate(tensors):
+        check_strided(options.name, tensor_name(options, position), tensor)
+
+
+def _check_kinds(tensors: Sequence[Any], options: Options) -> None:
+    operation, query = options.name, tensors[0]
     if query.dtype not in _FLOATS:
         raise RuntimeError(
             f"{operation}(): query must be float16, bfloat16, float32 or float64, but got {query.dtype}"
@@ -143,7 +158,7 @@ def _check_kinds(tensors: Tensors, options: Options) -> None:
                 f"{operation}(): Expected query, key, and value to have the same dtype, "
                 f"but {name} is {tensor.dtype} and query is {query.dtype}"
             )
-        if tensor.dim() != 3 if operation == VARLEN else tensor.dim() < 2:
+        if len(tensor.shape) != 3 if operation == VARLEN else len(tensor.shape) < 2:
             expected = "(tokens, heads, dim)" if operation == VARLEN else "(..., tokens, dim)"
             raise RuntimeError(f"{operation}(): {name} must be {expected}, but got {tuple(tensor.shape)}")
 
@@ -165,11 +180,11 @@ def _broadcast(operation: str, what: str, *shapes: Shape) -> Shape:
 
 def _heads(options: Options, query: int, key: int, value: int) -> int:
     if not options.enable_gqa:
-        return _broadcast(options.operation, "heads, without enable_gqa,", (query,), (key,), (value,))[0]
+        return _broadcast(options.name, "heads, without enable_gqa,", (query,), (key,), (value,))[0]
     for name, heads in (("key", key), ("value", value)):
         if heads != query and (heads == 0 or query % heads != 0):
             raise RuntimeError(
-                f"{options.operation}(): the heads of {name} must divide those of query, "
+                f"{options.name}(): the heads of {name} must divide those of query, "
                 f"but got {heads} and {query}"
             )
     return query
@@ -181,25 +196,25 @@ def _check_mask(mask: torch.Tensor, dtype: torch.dtype, scores: Shape) -> None:
             f"{SDPA}(): attn_mask must be bool, float32 or query's dtype, {dtype}, but got {mask.dtype}"
         )
     pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
-    if mask.dim() > len(scores) or any(size != 1 and size != wanted for size, wanted in pairs):
+    if len(mask.shape) > len(scores) or any(size != 1 and size != wanted for size, wanted in pairs):
         raise RuntimeError(f"{SDPA}(): attn_mask must broadcast to {scores}, but got {tuple(mask.shape)}")
 
 
-def _count_sequences(tensors: Tensors, options: Options) -> int:
+def _count_sequences(tensors: Sequence[Any], options: Options) -> int:
     first = tensors[options.bounds[0]]
     for place, position in enumerate(options.bounds):
         if position == ABSENT:
             continue
         tensor = tensors[position]
-        if tensor.dtype not in (torch.int32, torch.int64) or tensor.dim() != 1 or first.shape[0] == 0:
+        if tensor.dtype not in (torch.int32, torch.int64) or len(tensor.shape) != 1 or first.shape[0] == 0:
             raise RuntimeError(
-                f"{options.operation}(): {tensor_name(options, position)} must be an int32 or int64 vector "
+                f"{options.name}(): {tensor_name(options, position)} must be an int32 or int64 vector "
                 f"that is not empty, but got {tensor.dtype} of shape {tuple(tensor.shape)}"
             )
         sequences = tensor.shape[0] - 1 + place % 2
         if sequences != first.shape[0] - 1:
             raise RuntimeError(
-                f"{options.operation}(): {tensor_name(options, position)} must describe as many sequences "
+                f"{options.name}(): {tensor_name(options, position)} must describe as many sequences "
                 f"as query has, {first.shape[0] - 1}, but got {sequences}"
             )
     return first.shape[0] - 1

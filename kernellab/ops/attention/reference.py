@@ -1,6 +1,7 @@
 """The definition of attention, one sequence at a time in float64, and what an implementation may cost."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -63,14 +64,28 @@ def varlen_reference(
     cu_seqlens_k: torch.Tensor,
     max_seqlen_q: int,
     max_seqlen_k: int,
+    *,
+    window_size: tuple[int, int] = (-1, -1),
     **options: Any,
 ) -> torch.Tensor:
     pairs = ((query, cu_seqlens_q), (key, cu_seqlens_k), (value, cu_seqlens_k))
     sides = [(tokens.transpose(0, 1), offsets, None) for tokens, offsets in pairs]
-    return _each_sequence(sides, options).transpose(0, 1)
+    return _each_sequence(sides, options, window_size).transpose(0, 1)
 
 
-def _each_sequence(sides: list[Any], options: dict[str, Any]) -> torch.Tensor:
+def window_mask(query: torch.Tensor, key: torch.Tensor, window: Sequence[int]) -> torch.Tensor | None:
+    """Aligned bottom right: the last query stands at the last key. A reach of -1 has no limit."""
+    (left, right), queries, keys = window, query.shape[-2], key.shape[-2]
+    if left < 0 and right < 0:
+        return None
+    visible = torch.ones(queries, keys, dtype=torch.bool, device=query.device)
+    visible = visible.triu(keys - queries - left) if 0 <= left < keys else visible
+    return visible.tril(keys - queries + right) if 0 <= right < queries else visible
+
+
+def _each_sequence(
+    sides: list[Any], options: dict[str, Any], window: Sequence[int] = (-1, -1)
+) -> torch.Tensor:
     """Each side is its tokens, offsets and lengths. A token that is in no sequence gives zeros."""
     places = []
     for _, offsets, lengths in sides:
@@ -81,7 +96,11 @@ def _each_sequence(sides: list[Any], options: dict[str, Any]) -> torch.Tensor:
         side[0].index_select(-2, index).split([len(each) for each in place], -2)
         for side, index, place in zip(sides, indices, places, strict=True)
     ]
-    output = torch.cat([sdpa_reference(*each, **options) for each in zip(*pieces, strict=True)], -2)
+    outputs = [
+        sdpa_reference(query, key, value, window_mask(query, key, window), **options)
+        for query, key, value in zip(*pieces, strict=True)
+    ]
+    output = torch.cat(outputs, -2)
     shape = (*output.shape[:-2], sides[0][0].shape[-2], output.shape[-1])
     return output.new_zeros(shape).index_copy(-2, indices[0], output)
 

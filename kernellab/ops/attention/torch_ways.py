@@ -3,13 +3,15 @@
 Each gets its inputs in the form that suits it, so converting them is no part of its time.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention as torch_attention
 
+from kernellab.ops.attention.problem import NO_WINDOW
+from kernellab.ops.attention.reference import window_mask
 from kernellab.ops.operation import Form, Restated, UnsuitedError
 
 
@@ -29,13 +31,18 @@ def _varlen(
 ) -> Restated:
     if not query.is_cuda or query.dtype not in (torch.float16, torch.bfloat16) or options.get("dropout_p"):
         raise UnsuitedError("it takes only half types on a GPU, without dropout")
+    if torch.cuda.get_device_capability(query.device) < (8, 0):
+        raise UnsuitedError("it needs sm_80 or newer")
+    if torch.__version__ < "2.11":
+        raise UnsuitedError("it has these arguments from torch 2.11 on")
     from torch.nn.attention.varlen import varlen_attn
 
     keywords = {
         name: options[name] for name in ("scale", "enable_gqa") if options.get(name) not in (None, False)
     }
     bounds = (cu_seqlens_q.int(), cu_seqlens_k.int(), max_seqlen_q, max_seqlen_k)
-    window = (-1, 0 if options.get("is_causal") else -1)
+    left, right = options.get("window_size", NO_WINDOW)
+    window = (left, 0 if options.get("is_causal") else right)
     return Restated(
         lambda query, key, value: varlen_attn(query, key, value, *bounds, window_size=window, **keywords),
         (Form(_as_given, _as_given),) * 4,
@@ -86,11 +93,18 @@ def _listed_form(offsets: torch.Tensor) -> Form:
     )
 
 
-def _jagged(*arguments: Any, **options: Any) -> Restated:
+def _refuse_window(window_size: Sequence[int]) -> None:
+    if tuple(window_size) != NO_WINDOW:
+        raise UnsuitedError("it has no window")
+
+
+def _jagged(*arguments: Any, window_size: Sequence[int] = NO_WINDOW, **options: Any) -> Restated:
+    _refuse_window(window_size)
     return _restated(partial(torch_attention, **options), _jagged_form, arguments)
 
 
-def _padded(*arguments: Any, **options: Any) -> Restated:
+def _padded(*arguments: Any, window_size: Sequence[int] = NO_WINDOW, **options: Any) -> Restated:
+    _refuse_window(window_size)
     queries, keys = _present(arguments[3]), _present(arguments[4])
     # A causal query never sees the padding after its own sequence, and torch is faster without a mask.
     unseen = options.get("is_causal") and bool((queries.sum(1) <= keys.sum(1)).all())
@@ -98,9 +112,17 @@ def _padded(*arguments: Any, **options: Any) -> Restated:
     return _restated(partial(torch_attention, attn_mask=mask, **options), _padded_form, arguments)
 
 
-def _loop(*arguments: Any, **options: Any) -> Restated:
+def _loop(
+    *arguments: Any, window_size: Sequence[int] = NO_WINDOW, is_causal: bool = False, **options: Any
+) -> Restated:
+    def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        mask = window_mask(query, key, window_size)
+        if mask is None:
+            return torch_attention(query, key, value, is_causal=is_causal, **options)
+        return torch_attention(query, key, value, mask.tril() if is_causal else mask, **options)
+
     def each_sequence(*sides: Any) -> list[torch.Tensor]:
-        return [torch_attention(*sequence, **options) for sequence in zip(*sides, strict=True)]
+        return list(map(attend, *sides))
 
     return _restated(each_sequence, _listed_form, arguments)
 

@@ -7,14 +7,17 @@ from contextlib import nullcontext
 
 import torch
 
-from kernellab.ops.attention.problem import VARLEN, Options, Problem, Tensors, bounds_of, mask_of
+from kernellab.ops.attention.lengths import check_lengths
+from kernellab.ops.attention.problem import NO_WINDOW, VARLEN, Options, Problem, Tensors, bounds_of, mask_of
 from kernellab.runtime.compat.torch_state import is_plain_call
 
 
 def attend_unfused(tensors: Tensors, options: Options, problem: Problem) -> torch.Tensor:
+    if options.bounds and problem.device.type == "cpu" and is_plain_call():
+        check_lengths(tensors, options)
     wide = torch.promote_types(problem.dtype, torch.float32)
     inputs = [tensor.to(wide) for tensor in tensors[:3]]
-    if options.operation == VARLEN:
+    if options.name == VARLEN:
         inputs = [tensor.transpose(0, 1) for tensor in inputs]
     device = problem.device.type
     with nullcontext() if device == "meta" else torch.autocast(device, enabled=False):
@@ -22,7 +25,7 @@ def attend_unfused(tensors: Tensors, options: Options, problem: Problem) -> torc
             output = _ragged(inputs, tensors, options, problem)
         else:
             output = _dense(inputs, mask_of(tensors, options), options, problem)
-    if options.operation == VARLEN:
+    if options.name == VARLEN:
         output = output.transpose(0, 1)
     if output.shape == tensors[0].shape and not problem.in_transform:
         return torch.empty_like(tensors[0]).copy_(output)
@@ -59,11 +62,21 @@ def _ragged(inputs: list[torch.Tensor], tensors: Tensors, options: Options, prob
         padded.append(tokens[..., place, :].movedim(-3, 0))
     # Padding is hidden both ways, so that it cannot carry a NaN from one token to another's gradient.
     present = [place != tokens for place, tokens in zip(places, problem.tokens, strict=True)]
-    visible = (present[0][:, :, None] & present[1][:, None, :])[(slice(None), *(None,) * (rank - 2))]
+    visible = present[0][:, :, None] & present[1][:, None, :]
+    if options.window != NO_WINDOW:
+        visible = visible & _in_window(present[0], present[1], *options.window)
+    visible = visible[(slice(None), *(None,) * (rank - 2))]
     output = _dense(padded, visible, options, problem).movedim(0, -3).flatten(-3, -2)
     packed = output.new_zeros((*output.shape[:-2], problem.tokens[0] + 1, problem.value_dim))
     packed = packed.index_add(-2, places[0].flatten(), output)[..., :-1, :]
     return packed if len(problem.result_shape) == rank else packed[0]
+
+
+def _in_window(queries: torch.Tensor, keys: torch.Tensor, left: int, right: int) -> torch.Tensor:
+    """Of which places hold a token. Counting from each sequence's end aligns the window bottom right."""
+    rows, columns = (present.cumsum(1) - present.sum(1, keepdim=True) for present in (queries, keys))
+    ahead = columns[:, None, :] - rows[:, :, None]
+    return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
 
 
 def _places(tensors: Tensors, options: Options, side: int, tokens: int) -> torch.Tensor:
@@ -73,7 +86,7 @@ def _places(tensors: Tensors, options: Options, side: int, tokens: int) -> torch
     if longest is None and is_plain_call() and not offsets.is_meta and len(offsets) > 1:
         known, given = bounds_of(tensors, options, min(side, 1))
         longest = max(int((known.diff() if given is None else given).max()), 0)
-    most = tensors[min(side, 1)].shape[0 if options.operation == VARLEN else -2]
+    most = tensors[min(side, 1)].shape[0 if options.name == VARLEN else -2]
     steps = torch.arange(most if longest is None else min(longest, most), device=offsets.device)
     places = offsets[:-1, None] + steps
     inside = steps < (offsets.diff() if lengths is None else lengths)[:, None]

@@ -15,13 +15,17 @@ from kernellab.runtime.any_triton import triton, triton_lock
 from kernellab.runtime.compat.triton_cache import cache_manager, checked_cache
 from kernellab.runtime.gpu.variant import Variant, compile_for, source_key
 
-_FILE = "kernellab-1.bin"
+_FILE = "kernellab-2.bin"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Binary(NamedTuple):
     name: str
     shared_bytes: int
+    tensor_columns: int
+    """Of Blackwell's tensor memory."""
+    scratch_bytes: int
+    """Of global memory for each program, in which it builds tensor descriptors."""
     self_contained: bool
     """Whether it needs nothing that only Triton's launcher provides."""
     code: bytes
@@ -36,8 +40,9 @@ def binary_for(variant: Variant, capability: int) -> Binary:
         return kept
     compiled = compile_for(variant, capability)
     needs = compiled.metadata
-    self_contained = not (needs.global_scratch_size or needs.profile_scratch_size) and needs.num_ctas == 1
-    binary = Binary(needs.name, needs.shared, self_contained, compiled.asm["cubin"])
+    self_contained = not needs.profile_scratch_size and needs.num_ctas == 1
+    memory = needs.shared, getattr(needs, "tmem_size", 0) or 0, needs.global_scratch_size
+    binary = Binary(needs.name, *memory, self_contained, compiled.asm["cubin"])
     content = json.dumps(binary[:-1]).encode() + b"\n" + binary.code
     if cache:
         with suppress(OSError):

@@ -5,15 +5,16 @@ import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
 
-NOT_READY = 600
+INVALID_IMAGE, NO_BINARY_FOR_GPU, UNSUPPORTED_PTX_VERSION, NOT_READY = 200, 209, 222, 600
 _RELAXED_CAPTURE = 2
 
 _PROTOTYPES = {
     "cuCtxGetCurrent": (c_void_p,),
     "cuCtxSetCurrent": (c_void_p,),
     "cuDevicePrimaryCtxRetain": (c_void_p, c_int),
+    "cuDriverGetVersion": (c_void_p,),
     "cuEventCreate": (c_void_p, c_uint),
     "cuEventQuery": (c_void_p,),
     "cuEventRecord": (c_void_p, c_void_p),
@@ -22,6 +23,7 @@ _PROTOTYPES = {
     "cuGetErrorString": (c_int, POINTER(c_char_p)),
     "cuMemHostAlloc": (c_void_p, c_size_t, c_uint),
     "cuMemcpyHtoDAsync_v2": (c_void_p, c_void_p, c_size_t, c_void_p),
+    "cuMemsetD8Async": (c_void_p, c_ubyte, c_size_t, c_void_p),
     "cuMemsetD32Async": (c_void_p, c_uint, c_size_t, c_void_p),
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),
     "cuModuleLoadData": (c_void_p, c_char_p),

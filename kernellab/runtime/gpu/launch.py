@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.runtime.any_triton import interpreter, triton, triton_lock
-from kernellab.runtime.compat.torch_state import current_stream
+from kernellab.runtime.compat.torch_state import current_stream, quick_empty
 from kernellab.runtime.compat.triton_cache import checked_cache
-from kernellab.runtime.gpu import driver
+from kernellab.runtime.gpu import driver, limits
 from kernellab.runtime.gpu.binaries import binary_for
 from kernellab.runtime.gpu.variant import Variant, compile_for
 from kernellab.runtime.tuples import leaves, map_leaves
@@ -104,14 +104,12 @@ def _interpret(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], 
     engine.interpret(variant.kernel, grid, {**arguments, **variant.constants}, variant)
 
 
-def _capability(device: int) -> int:
-    major, minor = torch.cuda.get_device_capability(device)
-    return 10 * major + minor
-
-
 @functools.cache
 def _compiled(variant: Variant, device: int) -> Any:
-    return compile_for(variant, _capability(device))
+    compiled = compile_for(variant, limits.capability_of(device))
+    needs = compiled.metadata
+    limits.check_fits(needs.name, needs.shared, getattr(needs, "tmem_size", 0) or 0, device)
+    return compiled
 
 
 def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: int) -> Launch:
@@ -156,22 +154,24 @@ class _LaunchConfig(ctypes.Structure):
 class _Loaded(NamedTuple):
     function: c_void_p
     shared_bytes: int
+    scratch_bytes: int
 
 
 @functools.cache
 def _load_directly(variant: Variant, device: int) -> _Loaded | None:
     """None if the kernel needs Triton's launcher."""
-    binary = binary_for(variant, _capability(device))
+    binary = binary_for(variant, limits.capability_of(device))
+    limits.check_fits(binary.name, binary.shared_bytes, binary.tensor_columns, device)
     if not binary.self_contained:
         return None
     cuda = driver.library()
     module, function = c_void_p(), c_void_p()
     with driver.despite_capture():
-        driver.check(cuda.cuModuleLoadData(byref(module), binary.code))
+        limits.check_loaded(cuda.cuModuleLoadData(byref(module), binary.code))
         driver.check(cuda.cuModuleGetFunction(byref(function), module, binary.name.encode()))
         if binary.shared_bytes > _DEFAULT_SHARED_MEMORY:
             driver.check(cuda.cuFuncSetAttribute(function, _DYNAMIC_SHARED_MEMORY, binary.shared_bytes))
-    return _Loaded(function, binary.shared_bytes)
+    return _Loaded(function, binary.shared_bytes, binary.scratch_bytes)
 
 
 @functools.cache
@@ -201,7 +201,7 @@ def _through_driver(
 
 def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, _LaunchConfig, Any, Launch]:
     """The parameters and the configuration to fill in, the lock to hold meanwhile, and what then launches."""
-    function, shared_bytes = loaded
+    function, shared_bytes, scratch_bytes = loaded
     size = c_size_t(struct.calcsize(_parameters(variant)[0].format + "q" * _SCRATCH_POINTERS))
     parameters = ctypes.create_string_buffer(size.value)
     extra = (c_void_p * 5)(
@@ -210,7 +210,7 @@ def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, _
     extra.keeps_alive = size, parameters  # type: ignore[attr-defined]
     config = _LaunchConfig(1, 1, 1, (32 * variant.warps, 1, 1), shared_bytes)
     config_address = byref(config)
-    launch_kernel = driver.library().cuLaunchKernelEx
+    launch_kernel, empty = driver.library().cuLaunchKernelEx, quick_empty(torch.device("cuda", device))
 
     def start() -> None:
         config.stream = current_stream(device)
@@ -218,5 +218,11 @@ def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, _
             driver.ensure_context(device)
             driver.check(launch_kernel(config_address, function, None, extra))
 
+    def start_with_scratch() -> None:
+        programs = config.across * config.down * config.deep
+        scratch = empty((programs * scratch_bytes,), (1,), torch.uint8)
+        struct.pack_into("q", parameters, size.value - 8 * _SCRATCH_POINTERS, scratch.data_ptr())
+        start()
+
     # Re-entrant, as on Python 3.15 Ctrl-C can leave it held.
-    return parameters, config, threading.RLock(), start
+    return parameters, config, threading.RLock(), start_with_scratch if scratch_bytes else start

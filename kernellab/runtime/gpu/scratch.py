@@ -1,5 +1,6 @@
 """Zeroed memory for one launch."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 
@@ -23,3 +24,12 @@ def zeroed_words(count: int, device: torch.device) -> Callable[[], torch.Tensor]
         return words
 
     return zeroed
+
+
+def clear(address: int, count: int, device: torch.device) -> None:
+    """Zero so many bytes, on the current stream of a GPU."""
+    if device.type != "cuda":
+        ctypes.memset(address, 0, count)
+        return
+    driver.ensure_context(device.index)
+    driver.check(driver.library().cuMemsetD8Async(address, 0, count, current_stream(device.index)))

@@ -1,37 +1,29 @@
-"""Runs a loop with the compiled CPU kernels."""
+"""Runs a loop with the compiled kernels of `kernels.py` and `gradients.py`."""
 
 import functools
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from kernellab.ops.attention.cpu import kernels
-from kernellab.ops.attention.cpu.plan import BOUNDS, SCRATCH_BYTES, Loop
-from kernellab.ops.attention.walk import Run, Walk
-from kernellab.runtime.compat.torch_state import allocator
+from kernellab.ops.attention.cpu import gradients, kernels
+from kernellab.ops.attention.cpu.plan import CALL, Loop
+from kernellab.runtime.compat.torch_state import quick_empty
 from kernellab.runtime.cpu.jit import c_function
 from kernellab.runtime.cpu.threads import spread
 
+_empty, _WORD = quick_empty(torch.device("cpu")), np.dtype(np.int64)
+_pack_addresses = struct.Struct(f"{CALL.fields['strides'][1] // 8}q").pack  # type: ignore[index]
 
-def bind(loop: Loop, walk: Walk) -> Run:
-    kernel, table = _compiled(walk.is_backward), loop.table
-    unused = (0,) * (BOUNDS - len(walk.operands))
-    scratch_bytes, cpu = int(table[SCRATCH_BYTES]), torch.device("cpu")
 
-    @functools.cache
-    def scratch_for(threads: int) -> Callable[[], torch.Tensor]:
-        return allocator((threads * scratch_bytes,), (1,), torch.uint8, cpu)
-
-    def run(operands: Sequence[int], bounds: Sequence[int], seed: int, first_stream: int) -> None:
-        threads = min(torch.get_num_threads(), loop.most_threads)
-        scratch = scratch_for(threads)()
-        call = np.array((*operands, *unused, *bounds, seed, first_stream, 0), np.int64)
-        spread(kernel, table, call, scratch.data_ptr(), threads, threads)
-
-    return run
+def run(loop: Loop, addresses: Sequence[int]) -> None:
+    threads = min(torch.get_num_threads(), loop.most_threads)
+    scratch = _empty((threads * loop.scratch_bytes,), (1,), torch.uint8)
+    call = np.frombuffer(bytearray(_pack_addresses(0, *addresses) + loop.fixed), _WORD)
+    spread(_compiled(loop.is_backward), call, call, scratch.data_ptr(), threads, threads)
 
 
 @functools.cache
-def _compiled(backward: bool) -> int:
-    return c_function(kernels.backward if backward else kernels.forward)
+def _compiled(is_backward: bool) -> int:
+    return c_function(gradients.backward if is_backward else kernels.forward)

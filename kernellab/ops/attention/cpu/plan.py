@@ -1,75 +1,107 @@
-"""The table that the CPU kernels read, and how their work is shared among threads."""
+"""The record that the CPU kernels read, and how their work is shared among threads."""
 
+import functools
+import operator
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from kernellab.ops.attention.problem import Options, Problem
-from kernellab.ops.attention.storage import Integers
-from kernellab.ops.attention.walk import MASK, ROW_TERMS, Walk
+from kernellab.ops.attention.operands import Bounds, Geometry, Operands, Sides, Sizes, Strides, Terms
 
-PANEL = 16
+QUERY_TILE = 16
 """Queries that are worked on together, one to a vector lane."""
-CHUNK = 16 * PANEL
-"""The most queries that share one copy of each block of keys."""
+QUERY_BLOCK = 16 * QUERY_TILE
+"""The most queries that share one copy of each tile of keys."""
+KEY_TILE = 96
+"""Keys that stay in the cache while a block's tiles of queries pass over them."""
 FEW_QUERIES = 3
-"""Up to this many in a panel, each score is a dot product of its own."""
-BLOCK = 96
-"""Keys that stay in the cache while a chunk's panels pass over them."""
+"""Up to this many in a tile, each score is a dot product of its own."""
 
 FLOAT32, FLOAT16, BFLOAT16, BOOL, NO_MASK = range(5)
-_KINDS = {torch.float32: FLOAT32, torch.float16: FLOAT16, torch.bfloat16: BFLOAT16, torch.bool: BOOL}
-
-# The table: these fields, then the tokens of query, key and value, the steps, and four strides an operand.
-SEQUENCES, HEADS, GROUP, DIM, VALUE_DIM, KIND, MASK_KIND, CAUSAL = range(8)
-DROP_BELOW, SCALE, BOOST, GRAIN, SCRATCH_BYTES, CHUNK_QUERIES, TOKENS = range(8, 15)
-STEPS = TOKENS + 3
-STRIDES = STEPS + 6
-
-# What changes between calls: the operands' addresses, and then these.
-BOUNDS = ROW_TERMS + 1
-SEED, FIRST_STREAM, TICKETS = range(BOUNDS + 6, BOUNDS + 9)
+_KINDS = {
+    torch.float32: FLOAT32,
+    torch.float16: FLOAT16,
+    torch.bfloat16: BFLOAT16,
+    torch.bool: BOOL,
+    None: NO_MASK,
+}
 
 _PRODUCTS_PER_THREAD = 200_000
 _FEWEST_ITEMS = 16
 _PRODUCTS_PER_CLAIM = 1_000_000
+_STRIDES = 4 * len(Operands._fields)
+
+
+def _record(fields: Any, each: Any = np.int64) -> np.dtype[Any]:
+    return np.dtype([(name, each) for name in fields._fields])
+
+
+CALL = np.dtype(
+    [
+        ("claimed", np.int64),  # The items that threads have taken so far.
+        ("addresses", _record(Operands)),
+        ("bounds", _record(Sides, _record(Bounds))),
+        ("seed", np.int64),
+        ("first_head", np.int64),
+        # The rest is the same on every run of a plan.
+        ("strides", _record(Operands, _record(Strides))),  # In bytes.
+        ("steps", _record(Sides, _record(Bounds))),
+        ("sizes", _record(Sizes)),
+        ("terms", [(name, np.float64 if name in ("scale", "boost") else np.int64) for name in Terms._fields]),
+        ("kind", np.int64),
+        ("mask_kind", np.int64),
+        ("block_queries", np.int64),
+        ("items_per_claim", np.int64),
+        ("scratch_bytes", np.int64),
+    ]
+)
+_pack = struct.Struct(f"{_STRIDES + 6 + len(Sizes._fields) + 4}q2d5q").pack
 
 
 class Loop(NamedTuple):
-    table: Integers
+    is_backward: bool
+    fixed: bytes
+    """`CALL`, from its strides on."""
+    block_queries: int
+    scratch_bytes: int
+    """For each thread."""
     most_threads: int
 
 
-def plan_loop(problem: Problem, options: Options, walk: Walk) -> Loop:
-    heads, mask = problem.heads, walk.operands[MASK]
-    columns = sum(-(-dim // PANEL) * PANEL for dim in (problem.dim, problem.value_dim))
-    queries, keys = (
-        tokens if problem.sequences is None else tokens // max(walk.sequences, 1)
-        for tokens in problem.tokens[:2]
-    )
-    products = walk.sequences * heads * max(queries, PANEL) * max(keys, PANEL) * columns
-    chunk = CHUNK
-    while chunk > 2 * PANEL and walk.sequences * heads * -(-queries // chunk) < _FEWEST_ITEMS:
-        chunk //= 2
-    if walk.is_backward:
-        items, rows = walk.sequences * problem.shared_heads, 3 * CHUNK + BLOCK + walk.longest_key
+def plan_loop(geometry: Geometry) -> Loop:
+    dtype, mask, strides, _, _, steps, sizes, is_ragged, longest_query, longest_key, terms, _ = geometry
+    queries, keys, _, dim, value_dim, heads, group, sequences = sizes
+    if is_ragged:
+        queries, keys = queries // sequences, keys // sequences
+    columns = dim + -dim % QUERY_TILE + value_dim + -value_dim % QUERY_TILE
+    products = sequences * heads * max(queries, QUERY_TILE) * max(keys, QUERY_TILE) * columns
+    block = QUERY_BLOCK
+    while block > 2 * QUERY_TILE and sequences * heads * -(-queries // block) < _FEWEST_ITEMS:
+        block //= 2
+    if is_backward := geometry.is_backward:
+        items, rows = sequences * heads // group, 3 * QUERY_BLOCK + KEY_TILE + longest_key
     else:
-        items, rows = walk.sequences * heads * max(-(-queries // chunk), 1), CHUNK + PANEL + BLOCK
+        items, rows = sequences * heads * -(-queries // block), QUERY_BLOCK + QUERY_TILE + KEY_TILE
     # Threads claim several small items at once, but only where none of them can turn out to be large.
-    largest = min(walk.longest_query, CHUNK) * walk.longest_key * columns
-    grain = max(1, min(_PRODUCTS_PER_CLAIM // max(largest, 1), items // 256))
-    scratch_bytes = 4 * (rows * columns + 3 * BLOCK * PANEL + 4 * CHUNK)
-    byte_strides = [
-        stride * operand.dtype.itemsize if operand else 0
-        for operand, strides in zip(walk.operands, walk.strides, strict=True)
-        for stride in strides
-    ]
-    fields = (
-        *(walk.sequences, heads, heads // problem.shared_heads, problem.dim, problem.value_dim),
-        *(_KINDS[problem.dtype], _KINDS[mask.dtype] if mask else NO_MASK, options.is_causal, walk.drop_below),
-        *struct.unpack("2q", struct.pack("2d", problem.scale, walk.boost)),
-        *(grain, scratch_bytes, chunk, *problem.tokens, *walk.steps, *byte_strides),
+    largest = min(longest_query, QUERY_BLOCK) * longest_key * columns
+    items_per_claim = min(_PRODUCTS_PER_CLAIM // (largest or 1), items // 256) or 1
+    scratch_bytes = 4 * (rows * columns + 3 * KEY_TILE * QUERY_TILE + 4 * QUERY_BLOCK)
+    fixed = _pack(
+        *map(operator.mul, strides, _itemsizes(dtype, mask)),
+        *(0,) * (_STRIDES - len(strides)),
+        *steps,
+        *sizes,
+        *terms,
+        *(_KINDS[dtype], _KINDS[mask], block, items_per_claim, scratch_bytes),
     )
-    return Loop(np.array(fields, np.int64), max(1, products // _PRODUCTS_PER_THREAD))
+    return Loop(is_backward, fixed, block, scratch_bytes, products // _PRODUCTS_PER_THREAD or 1)
+
+
+@functools.cache
+def _itemsizes(dtype: torch.dtype, mask: torch.dtype | None) -> tuple[int, ...]:
+    """One for each stride."""
+    each = Operands._make([dtype.itemsize] * len(Operands._fields))
+    each = each._replace(mask=mask.itemsize if mask else 0, statistics=4, row_terms=4)
+    return tuple(itemsize for itemsize in each for _ in Strides._fields)

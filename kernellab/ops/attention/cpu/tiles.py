@@ -1,40 +1,72 @@
 """The pieces of the CPU kernels: finding sequences, copying tiles to and from float32, and masks.
 
-An operand is seen as a matrix: the address of a sequence's first token in one head, and the bytes between
-tokens and between columns. A tile in scratch memory is float32, with rows padded to whole vectors.
+A tile in scratch memory is float32, with rows padded to whole vectors.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernellab.ops.attention.cpu.plan import (
-    BFLOAT16,
-    BOOL,
-    BOUNDS,
-    DROP_BELOW,
-    FIRST_STREAM,
-    FLOAT16,
-    FLOAT32,
-    HEADS,
-    MASK_KIND,
-    PANEL,
-    SEED,
-    STEPS,
-    STRIDES,
-    TOKENS,
-)
-from kernellab.ops.attention.walk import DROPOUT_BITS, MIXERS
+from kernellab.ops.attention.cpu.plan import BFLOAT16, BOOL, CALL, FLOAT16, FLOAT32, QUERY_TILE
+from kernellab.ops.attention.operands import DROPOUT_BITS, MIXERS, Band
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from kernellab.runtime.cpu.jit import helper, routine
-from kernellab.runtime.cpu.lanes import load, splat, store
+from kernellab.runtime.cpu.lanes import WIDTH, load, splat, store
 from kernellab.runtime.cpu.memory import pointer, transpose_block
 
-LINE = 4 * PANEL
+LINE = 4 * WIDTH
 """The bytes of a vector."""
+
+
+class Matrix(NamedTuple):
+    address: int
+    row_bytes: int
+    column_bytes: int
+
+
+class Span(NamedTuple):
+    """A sequence's tokens in query, key or value."""
+
+    start: int
+    length: int
+
+
+class Head(NamedTuple):
+    """What one head of one sequence attends to."""
+
+    queries: int
+    keys: int
+    query_start: int
+    key_start: int
+    value_start: int
+    band: Band
+    key: Matrix
+    value: Matrix
+    mask: Matrix
+
+
+class Tile(NamedTuple):
+    """A rectangle of a head's scores."""
+
+    first_query: int
+    queries: int
+    first_key: int
+    keys: int
+
+
+@intrinsic
+def as_call(typing: Any, address: Any) -> Any:
+    """The `CALL` at an address, where it is: a record is a pointer."""
+    record = numba.from_dtype(CALL)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(record))
+
+    return record(types.int64), generate
 
 
 @intrinsic
@@ -49,28 +81,65 @@ def claim(typing: Any, counter: Any, count: Any) -> Any:
 
 
 @helper
-def span(table: Any, call: Any, side: int, sequence: int) -> Any:
-    """The first token and the length of a sequence of query, key or value."""
-    offsets, lengths, step = call[BOUNDS + 2 * side], call[BOUNDS + 2 * side + 1], table[STEPS + 2 * side]
-    if offsets == 0:
-        return 0, table[TOKENS + side]
-    edges = pointer(offsets, np.int32)
-    start = np.int64(edges[sequence * step])
-    if lengths == 0:
-        return start, edges[(sequence + 1) * step] - start
-    return start, np.int64(pointer(lengths, np.int32)[sequence * table[STEPS + 2 * side + 1]])
+def find_span(bounds: Any, steps: Any, tokens: int, sequence: int) -> Span:
+    if bounds.offsets == 0:
+        return Span(0, tokens)
+    edges = pointer(bounds.offsets, np.int32)
+    start = int(np.int64(edges[sequence * steps.offsets]))
+    if bounds.lengths == 0:
+        return Span(start, edges[(sequence + 1) * steps.offsets] - start)
+    return Span(start, int(np.int64(pointer(bounds.lengths, np.int32)[sequence * steps.lengths])))
 
 
 @helper
-def matrix(table: Any, call: Any, operand: int, sequence: int, head: int, token: int) -> Any:
-    at = STRIDES + 4 * operand
-    address = call[operand] + sequence * table[at] + head * table[at + 1] + token * table[at + 2]
-    return address, table[at + 2], table[at + 3]
+def matrix(address: int, strides: Any, sequence: int, head: int, token: int) -> Matrix:
+    """An operand's rows from this token on."""
+    first = address + sequence * strides.sequence + head * strides.head + token * strides.token
+    return Matrix(first, strides.token, strides.column)
+
+
+@helper
+def packed(address: int, row_bytes: int) -> Matrix:
+    """Of float32 numbers that lie side by side."""
+    return Matrix(address, row_bytes, 4)
+
+
+@helper
+def from_row(source: Matrix, row: int) -> Matrix:
+    return Matrix(source.address + row * source.row_bytes, source.row_bytes, source.column_bytes)
+
+
+@routine
+def find_head(call: Any, sequence: int, number: int) -> Head:
+    addresses, strides, terms, key_head = call.addresses, call.strides, call.terms, number // call.sizes.group
+    query = find_span(call.bounds.query, call.steps.query, call.sizes.queries, sequence)
+    key = find_span(call.bounds.key, call.steps.key, call.sizes.keys, sequence)
+    value = find_span(call.bounds.value, call.steps.value, call.sizes.value_rows, sequence)
+    # Causal attention is aligned top left, and a window bottom right.
+    diagonal = key.length - query.length
+    highest = min(diagonal + terms.right, 0) if terms.causal else diagonal + terms.right
+    return Head(
+        query.length,
+        key.length,
+        query.start,
+        key.start,
+        value.start,
+        Band(diagonal - terms.left, highest),
+        matrix(addresses.key, strides.key, sequence, key_head, key.start),
+        matrix(addresses.value, strides.value, sequence, key_head, value.start),
+        matrix(addresses.mask, strides.mask, sequence, number, query.start),
+    )
+
+
+@helper
+def visible_keys(head: Head, first: int, queries: int) -> tuple[int, int]:
+    """The range of the keys that some of these queries see. No other key is touched."""
+    return max(first + head.band.lowest, 0), min(first + queries + head.band.highest, head.keys)
 
 
 @helper
 def padded_bytes(columns: int) -> int:
-    return (columns + PANEL - 1) // PANEL * LINE
+    return (columns + WIDTH - 1) // WIDTH * LINE
 
 
 @helper
@@ -82,32 +151,33 @@ def _element(address: int, kind: int) -> Any:
 
 
 @routine
-def read_rows(tile: int, source: Any, rows: int, columns: int, kind: int) -> None:
+def read_rows(tile: int, source: Matrix, rows: int, columns: int, kind: int) -> None:
     width = padded_bytes(columns)
     for row in range(rows):
-        origin, place = source[0] + row * source[1], tile + row * width
+        origin, place = source.address + row * source.row_bytes, tile + row * width
         floats, halves = pointer(place, np.float32), pointer(origin, np.uint16)
-        if columns % PANEL:
+        if columns % WIDTH:
             store(place + width - LINE, splat(0))
-        if kind == FLOAT32 and source[2] == 4 and columns >= PANEL:
+        if kind == FLOAT32 and source.column_bytes == 4 and columns >= WIDTH:
             for offset in range(0, width, LINE):
                 at = min(offset, 4 * columns - LINE)
                 store(place + at, load(origin + at))
-        elif kind == FLOAT16 and source[2] == 2:
+        elif kind == FLOAT16 and source.column_bytes == 2:
             for column in range(columns):
                 floats[column] = from_float16(halves[column])
-        elif kind == BFLOAT16 and source[2] == 2:
+        elif kind == BFLOAT16 and source.column_bytes == 2:
             for column in range(columns):
                 floats[column] = from_bfloat16(halves[column])
         else:
             for column in range(columns):
-                floats[column] = _element(origin + column * source[2], kind)
+                floats[column] = _element(origin + column * source.column_bytes, kind)
 
 
 @routine
-def write_row(address: int, stride: int, source: int, columns: int, kind: int, factor: Any) -> None:
+def write_row(target: Matrix, source: int, columns: int, kind: int, factor: Any) -> None:
+    address, stride = target.address, target.column_bytes
     floats, halves = pointer(source, np.float32), pointer(address, np.uint16)
-    if kind == FLOAT32 and stride == 4 and columns >= PANEL:
+    if kind == FLOAT32 and stride == 4 and columns >= WIDTH:
         for offset in range(0, 4 * columns, LINE):
             at = min(offset, 4 * columns - LINE)
             store(address + at, load(source + at) * splat(factor))
@@ -133,30 +203,31 @@ def fill(tile: int, size: int, value: Any) -> None:
 
 
 @routine
-def read_panel(panel: int, tile: int, source: Any, rows: int, columns: int, kind: int) -> None:
-    """Read up to 16 rows into `tile`, and into `panel` transposed: a vector a column, with a lane a row."""
+def read_transposed(transposed: int, tile: int, source: Matrix, rows: int, columns: int, kind: int) -> None:
+    """Read up to 16 rows into `tile`, and also into `transposed`: a vector a column, with a lane a row."""
     width = padded_bytes(columns)
     read_rows(tile, source, rows, columns, kind)
-    fill(tile + rows * width, (PANEL - rows) * width, 0)
-    for row in range(0, PANEL, 4):
+    fill(tile + rows * width, (QUERY_TILE - rows) * width, 0)
+    for row in range(0, QUERY_TILE, 4):
         for column in range(0, columns, 4):
-            transpose_block(panel + column * LINE + 4 * row, LINE, tile + row * width + 4 * column, width, 4)
+            transpose_block(
+                transposed + column * LINE + 4 * row, LINE, tile + row * width + 4 * column, width, 4
+            )
 
 
 @routine
-def apply_mask(table: Any, scores: Any, mask: Any, queries: int, keys: int) -> None:
-    """`scores` is an address and the bytes between keys, and `mask` starts at the tile's corner."""
-    lanes, pitch, kind = pointer(scores[0], np.float32), scores[1] >> 2, table[MASK_KIND]
-    for query in range(queries):
-        row = mask[0] + query * mask[1]
+def apply_mask(scores: Matrix, mask: Matrix, tile: Tile, kind: int) -> None:
+    lanes, pitch, step = pointer(scores.address, np.float32), scores.row_bytes >> 2, mask.column_bytes
+    for query in range(tile.queries):
+        row = from_row(mask, tile.first_query + query).address + tile.first_key * step
         if kind == BOOL:
-            for key in range(keys):
+            for key in range(tile.keys):
                 score = lanes[key * pitch + query]
-                visible = pointer(row, np.uint8)[key * mask[2]]
+                visible = pointer(row, np.uint8)[key * step]
                 lanes[key * pitch + query] = score if visible else np.float32(-np.inf)
         else:
-            for key in range(keys):
-                lanes[key * pitch + query] += _element(row + key * mask[2], kind)
+            for key in range(tile.keys):
+                lanes[key * pitch + query] += _element(row + key * step, kind)
 
 
 @helper
@@ -168,13 +239,13 @@ def _mix(bits: Any) -> Any:
 
 
 @routine
-def draw_kept(table: Any, call: Any, kept: int, sequence: int, head: int, corner: Any, keys: int) -> None:
+def draw_kept(call: Any, kept: int, sequence: int, head: int, tile: Tile) -> None:
     """1 for each weight of a tile that dropout keeps, and 0 for the others. The GPU draws the same."""
-    seed, flags = pointer(call[SEED], np.uint32), pointer(kept, np.float32)
-    stream = _mix(seed[0] + call[FIRST_STREAM] + sequence * table[HEADS] + head)
-    drop_below = np.uint32(table[DROP_BELOW])
-    for key in range(keys):
-        column = _mix(seed[1] + corner[1] + key)
-        for lane in range(PANEL):
-            bits = _mix(_mix(stream + corner[0] + lane) ^ column)
-            flags[key * PANEL + lane] = np.uint32(bits >> (32 - DROPOUT_BITS)) >= drop_below
+    seed, flags = pointer(call.seed, np.uint32), pointer(kept, np.float32)
+    stream = _mix(seed[0] + call.first_head + sequence * call.sizes.heads + head)
+    drop_below = np.uint32(call.terms.drop_below)
+    for key in range(tile.keys):
+        column = _mix(seed[1] + tile.first_key + key)
+        for lane in range(QUERY_TILE):
+            bits = _mix(_mix(stream + tile.first_query + lane) ^ column)
+            flags[key * QUERY_TILE + lane] = np.uint32(bits >> (32 - DROPOUT_BITS)) >= drop_below

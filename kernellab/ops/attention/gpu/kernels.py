@@ -1,50 +1,41 @@
-"""The Triton kernels of attention. `tiles` describes their arguments, and `plan` launches them."""
+"""FlashAttention-2 in Triton (Dao 2023, arXiv:2307.08691). Read `attend` first.
+
+The kernels take the same arguments, whose fields `operands.py` and `plan.py` name: the `addresses` and
+`strides` of the `Operands`, each side's `bounds` and their `steps`, `Extras`, `Sizes`, `Grid`, `Terms`, and
+the `Build` that they are compiled for. Strides and head dims are counted in vectors.
+"""
 
 import torch
 
-from kernellab.ops.attention import walk
+from kernellab.ops.attention.gpu.jobs import Span, find_job, find_margins, find_spans, is_taken
 from kernellab.ops.attention.gpu.tiles import (
-    DIM,
-    GROUP,
     INFINITY,
-    KEY,
-    LISTING,
     LOG2_E,
-    MASK,
-    OUTPUT,
-    QUERY,
-    SLOTS,
-    STATISTICS,
-    VALUE,
-    VALUE_DIM,
     add_mask,
-    bulk_source,
-    find_tile,
+    descriptor,
+    find_band,
+    find_keys,
     is_kept,
-    is_taken,
     is_visible,
-    load_rows,
+    load_tile,
+    mask_matrix,
     matrix,
-    outside,
-    planes,
+    needs_mask,
     product,
     random_stream,
-    span,
-    store_rows,
-    zero_outside,
+    row_pair,
+    store_tile,
+    zero_margins,
 )
 from kernellab.runtime.any_triton import tl, triton
 
-OUTPUT_GRADIENT, QUERY_GRADIENT, KEY_GRADIENT, VALUE_GRADIENT, ROW_TERMS = map(
-    tl.constexpr, range(walk.OUTPUT_GRADIENT, walk.ROW_TERMS + 1)
-)
-# A peak that starts finite never meets a hidden score as -inf minus -inf.
+# A maximum that starts finite never meets a hidden score as -inf minus -inf.
 _LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 
 
 @triton.jit
 def attend(
-    operands: tl.tuple,
+    addresses: tl.tuple,
     bounds: tl.tuple,
     extras: tl.tuple,
     strides: tl.tuple,
@@ -54,92 +45,90 @@ def attend(
     terms: tl.tuple,
     BUILD: tl.constexpr,
 ) -> None:
-    """`softmax(query @ key.T * scale + mask) @ value` for a tile of queries, with an online softmax.
+    """`O = softmax(Q @ K.T * scale + mask) @ V` for a tile of queries: the paper's algorithm 1.
 
-    Each row keeps the `peak` of its scores so far, and the `total` of `exp(score - peak)`. When a tile of
-    keys raises the peak, what was summed before it decays by `exp(old peak - new peak)`.
+    The softmax is online (Milakov and Gimelshein 2018, arXiv:1805.02867). With each tile of scores S:
+
+        new_max = max(row_max, max(S))        P = exp(S - new_max)        decay = exp(row_max - new_max)
+        row_sum = row_sum * decay + sum(P)    O = O * decay + P @ V
+
+    At the end O is divided by `row_sum`. Unlike the paper, we work in powers of 2, which the hardware has,
+    and may keep the log-sum-exp as two numbers.
     """
-    OWNED: tl.constexpr = BUILD.owned
-    PASSING: tl.constexpr = BUILD.passing
+    QUERY_TILE: tl.constexpr = BUILD.outer
+    KEY_TILE: tl.constexpr = BUILD.inner
     COLUMNS: tl.constexpr = BUILD.columns
-    slot, sequence, head, rank = find_tile(extras[LISTING], grid)
-    edges = outside(bounds, steps, sizes, QUERY)
-    start, queries = span(bounds, steps, sizes, QUERY, sequence)
-    key_start, keys = span(bounds, steps, sizes, KEY, sequence)
-    value_start, values = span(bounds, steps, sizes, VALUE, sequence)
-    causal, drop_below, scale, boost = terms
+    job = find_job(extras.listing, grid)
+    margins = find_margins(bounds.query, steps.query, sizes.queries, sizes.sequences)
+    spans = find_spans(bounds, steps, sizes, job.sequence)
+    head, queries, keys = job.head, spans.query.length, spans.key.length
     # The last tile has rank 0, because a causal one sees the most keys.
-    first = (tl.cdiv(queries, OWNED) - 1 - rank) * OWNED
-    if (first >= 0) & is_taken(grid, sequence, queries, keys):
-        keys, place, rows = tl.minimum(keys, values), (sequence, head, start), first + tl.arange(0, OWNED)
-        query = load_rows(
-            matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[DIM], OWNED, BUILD
-        )
-        key_matrix = matrix(operands, strides, KEY, (sequence, head // sizes[GROUP], key_start), BUILD)
-        value_matrix = matrix(operands, strides, VALUE, (sequence, head // sizes[GROUP], value_start), BUILD)
-        stop = tl.where(causal != 0, tl.minimum(keys, first + OWNED), keys)
-        # Every row sees this many keys. A scale that is not positive cannot wait until the peak is found.
-        unmasked = tl.where(scale > 0, tl.where(causal != 0, tl.minimum(keys, first + 1), keys), 0)
+    first = (tl.cdiv(queries, QUERY_TILE) - 1 - job.rank) * QUERY_TILE
+    if (first >= 0) & is_taken(grid, spans):
+        rows, key_head = first + tl.arange(0, QUERY_TILE), head // sizes.group
+        source = matrix(addresses.query, strides.query, spans.query, head, sizes.dim, BUILD)
+        query = load_tile(source, first, QUERY_TILE, BUILD)
+        key_matrix = matrix(addresses.key, strides.key, spans.key, key_head, sizes.dim, BUILD)
+        value_matrix = matrix(addresses.value, strides.value, spans.value, key_head, sizes.value_dim, BUILD)
+        band = find_band(terms, queries, keys, BUILD)
+        seen = find_keys(first, keys, band, BUILD)
+        # A scale that is not positive cannot wait until the maximum is found.
+        unmasked_stop = tl.where(terms.scale > 0, seen.unmasked_stop, 0)
         if BUILD.dropout:
-            stream = random_stream(extras, sizes, sequence, head)
-        if BUILD.bulk:
-            bulk_keys = bulk_source(key_matrix, keys, sizes[DIM], PASSING, COLUMNS, BUILD)
-            bulk_values = bulk_source(value_matrix, keys, sizes[VALUE_DIM], PASSING, COLUMNS, BUILD)
+            stream = random_stream(extras, sizes, job.sequence, head)
+        if BUILD.tma:
+            key_descriptor = descriptor(key_matrix, KEY_TILE, COLUMNS, BUILD)
+            value_descriptor = descriptor(value_matrix, KEY_TILE, COLUMNS, BUILD)
 
-        peak = tl.full([OWNED], _LOWEST, tl.float32)
-        total = tl.zeros([OWNED], tl.float32)
-        sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for turn in range(0, PASSING if BUILD.once else stop, PASSING):
-            block = tl.multiple_of(tl.cast(turn, tl.int32), PASSING)
-            columns = block + tl.arange(0, PASSING)[None, :]
-            if BUILD.bulk:
-                key, value = bulk_keys.load([block, 0]), bulk_values.load([block, 0])
+        row_max = tl.full([QUERY_TILE], _LOWEST, tl.float32)
+        row_sum = tl.zeros([QUERY_TILE], tl.float32)
+        output = tl.zeros([QUERY_TILE, COLUMNS], tl.float32)
+        for turn in range(0 if BUILD.once else seen.begin, KEY_TILE if BUILD.once else seen.stop, KEY_TILE):
+            block = tl.multiple_of(tl.cast(turn, tl.int32), KEY_TILE)
+            columns = block + tl.arange(0, KEY_TILE)[None, :]
+            if BUILD.tma:
+                key, value = key_descriptor.load([block, 0]), value_descriptor.load([block, 0])
             else:
-                key = load_rows(key_matrix, block, keys, sizes[DIM], PASSING, BUILD)
-                value = load_rows(value_matrix, block, keys, sizes[VALUE_DIM], PASSING, BUILD)
+                key = load_tile(key_matrix, block, KEY_TILE, BUILD)
+                value = load_tile(value_matrix, block, KEY_TILE, BUILD)
             scores = product(query, tl.trans(key), None, BUILD)
             if BUILD.careful:
-                mask = matrix(operands, strides, MASK, place, BUILD)
-                scores = add_mask(scores * scale, mask, rows[:, None], columns, (queries, keys), BUILD)
-                scores = tl.where(is_visible(rows[:, None], columns, keys, causal), scores, -INFINITY)
-                raised = tl.maximum(peak, tl.max(scores, 1))
-                weights = tl.exp2((scores - raised[:, None]) * LOG2_E)
-                decay = tl.exp2((peak - raised) * LOG2_E)
+                scores *= terms.scale
+                if BUILD.mask is not None:
+                    mask = mask_matrix(addresses.mask, strides.mask, spans, head, BUILD)
+                    scores = add_mask(scores, mask, rows[:, None], columns, BUILD)
+                scores = tl.where(is_visible(rows[:, None], columns, keys, band, BUILD), scores, -INFINITY)
+                new_max = tl.maximum(row_max, tl.max(scores, 1))
+                weights = tl.exp2((scores - new_max[:, None]) * LOG2_E)
+                decay = tl.exp2((row_max - new_max) * LOG2_E)
             else:
-                # Peaks are powers of 2 here, so that one multiply-add makes a score an exponent.
-                factor = scale * LOG2_E
-                if block + PASSING > unmasked:
-                    visible = is_visible(rows[:, None], columns, keys, causal)
+                # Maxima are exponents of 2 here, so that one multiply-add turns a score into one.
+                factor = terms.scale * LOG2_E
+                if needs_mask(block, seen.unmasked_begin, unmasked_stop, BUILD):
+                    visible = is_visible(rows[:, None], columns, keys, band, BUILD)
                     scores, factor = tl.where(visible, scores * factor, -INFINITY), 1.0
-                raised = tl.maximum(peak, tl.max(scores, 1) * factor)
-                weights, decay = tl.exp2(scores * factor - raised[:, None]), tl.exp2(peak - raised)
-            peak, total = raised, total * decay + tl.sum(weights, 1)
+                new_max = tl.maximum(row_max, tl.max(scores, 1) * factor)
+                weights, decay = tl.exp2(scores * factor - new_max[:, None]), tl.exp2(row_max - new_max)
+            row_max, row_sum = new_max, row_sum * decay + tl.sum(weights, 1)
             if BUILD.dropout:
-                weights = tl.where(is_kept(stream, rows[:, None], columns, drop_below), weights, 0.0)
-            sums = product(weights, value, sums * decay[:, None], BUILD)
+                weights = tl.where(is_kept(stream, rows[:, None], columns, terms.drop_below), weights, 0.0)
+            output = product(weights, value, output * decay[:, None], BUILD)
 
-        sums *= tl.where(total == 0, 0.0, boost / total)[:, None]
-        store_rows(
-            matrix(operands, strides, OUTPUT, place, BUILD), first, queries, sizes[VALUE_DIM], sums, BUILD
-        )
-        if operands[STATISTICS] != 0:
-            peaks, levels = planes(operands, strides, STATISTICS, place)
-            level = tl.where(total == 0, INFINITY, tl.log2(total))
-            tl.store(peaks + rows, peak if BUILD.careful else 0.0, rows < queries)
-            tl.store(levels + rows, level if BUILD.careful else level + peak, rows < queries)
-    zero_outside(
-        matrix(operands, strides, OUTPUT, (0, head, 0), BUILD),
-        edges,
-        sizes[VALUE_DIM],
-        slot,
-        grid[SLOTS],
-        BUILD,
-    )
+        output *= tl.where(row_sum == 0, 0.0, terms.boost / row_sum)[:, None]
+        target = matrix(addresses.output, strides.output, spans.query, head, sizes.value_dim, BUILD)
+        store_tile(target, first, output, BUILD)
+        if addresses.statistics != 0:
+            row_maxes, log_sums = row_pair(addresses.statistics, strides.statistics, spans.query, head)
+            log_sum = tl.where(row_sum == 0, INFINITY, tl.log2(row_sum))
+            tl.store(row_maxes + rows, row_max if BUILD.careful else 0.0, rows < queries)
+            tl.store(log_sums + rows, log_sum if BUILD.careful else log_sum + row_max, rows < queries)
+    whole = matrix(addresses.output, strides.output, Span(0, 0, sizes.queries), head, sizes.value_dim, BUILD)
+    zero_margins(whole, margins, job, BUILD)
 
 
 @triton.jit
 def query_gradients(
-    operands: tl.tuple,
+    addresses: tl.tuple,
     bounds: tl.tuple,
     extras: tl.tuple,
     strides: tl.tuple,
@@ -149,75 +138,81 @@ def query_gradients(
     terms: tl.tuple,
     BUILD: tl.constexpr,
 ) -> None:
-    """`slopes @ key * scale`, where a score's slope is `weight * (gradient @ value - drift)`.
+    """dQ for a tile of queries, after the paper's algorithm 2. The weights P come from the log-sum-exp.
 
-    A row's drift is `gradient @ output`. It is stored for `key_gradients`, beside the row's level.
+        delta = sum(dO * O)    dP = dO @ V.T    dS = P * (dP - delta)    dQ = dS @ K * scale
+
+    The paper adds to dQ atomically, from the kernel for dK and dV. We compute P in both kernels instead, so
+    that every run gives the same bits. This one runs first, and leaves `delta` for the other.
     """
-    OWNED: tl.constexpr = BUILD.owned
-    PASSING: tl.constexpr = BUILD.passing
+    QUERY_TILE: tl.constexpr = BUILD.outer
+    KEY_TILE: tl.constexpr = BUILD.inner
     COLUMNS: tl.constexpr = BUILD.columns
-    slot, sequence, head, rank = find_tile(extras[LISTING], grid)
-    edges = outside(bounds, steps, sizes, QUERY)
-    start, queries = span(bounds, steps, sizes, QUERY, sequence)
-    key_start, keys = span(bounds, steps, sizes, KEY, sequence)
-    value_start, values = span(bounds, steps, sizes, VALUE, sequence)
-    causal, drop_below, scale, boost = terms
-    first = (tl.cdiv(queries, OWNED) - 1 - rank) * OWNED
-    if (first >= 0) & is_taken(grid, sequence, queries, keys):
-        keys, place, rows = tl.minimum(keys, values), (sequence, head, start), first + tl.arange(0, OWNED)
-        query = load_rows(
-            matrix(operands, strides, QUERY, place, BUILD), first, queries, sizes[DIM], OWNED, BUILD
+    job = find_job(extras.listing, grid)
+    margins = find_margins(bounds.query, steps.query, sizes.queries, sizes.sequences)
+    spans = find_spans(bounds, steps, sizes, job.sequence)
+    head, span, queries, keys = job.head, spans.query, spans.query.length, spans.key.length
+    first = (tl.cdiv(queries, QUERY_TILE) - 1 - job.rank) * QUERY_TILE
+    if (first >= 0) & is_taken(grid, spans):
+        rows, key_head = first + tl.arange(0, QUERY_TILE), head // sizes.group
+        source = matrix(addresses.query, strides.query, span, head, sizes.dim, BUILD)
+        query = load_tile(source, first, QUERY_TILE, BUILD)
+        source = matrix(
+            addresses.output_gradient, strides.output_gradient, span, head, sizes.value_dim, BUILD
         )
-        source = matrix(operands, strides, OUTPUT_GRADIENT, place, BUILD)
-        gradient = load_rows(source, first, queries, sizes[VALUE_DIM], OWNED, BUILD)
-        source = matrix(operands, strides, OUTPUT, place, BUILD)
-        output = load_rows(source, first, queries, sizes[VALUE_DIM], OWNED, BUILD)
-        peaks, levels = planes(operands, strides, STATISTICS, place)
-        peak, level = (
-            tl.load(peaks + rows, rows < queries, 0.0),
-            tl.load(levels + rows, rows < queries, INFINITY),
-        )
+        output_gradient = load_tile(source, first, QUERY_TILE, BUILD)
+        source = matrix(addresses.output, strides.output, span, head, sizes.value_dim, BUILD)
+        output = load_tile(source, first, QUERY_TILE, BUILD)
+        row_maxes, log_sums = row_pair(addresses.statistics, strides.statistics, span, head)
+        row_max = tl.load(row_maxes + rows * strides.statistics.token, rows < queries, 0.0)
+        log_sum = tl.load(log_sums + rows * strides.statistics.token, rows < queries, INFINITY)
         if not BUILD.careful:
-            level = tl.where(level == INFINITY, level, level + peak * LOG2_E)
-        drift = tl.sum(gradient.to(tl.float32) * output.to(tl.float32), 1)
-        drifts, levels = planes(operands, strides, ROW_TERMS, place)
-        tl.store(drifts + rows, drift, rows < queries)
-        tl.store(levels + rows, level, rows < queries)
+            log_sum = tl.where(log_sum == INFINITY, log_sum, log_sum + row_max * LOG2_E)
+        delta = tl.sum(output_gradient.to(tl.float32) * output.to(tl.float32), 1)
+        deltas, log_sums = row_pair(addresses.row_terms, strides.row_terms, span, head)
+        tl.store(deltas + rows, delta, rows < queries)
+        tl.store(log_sums + rows, log_sum, rows < queries)
 
-        key_matrix = matrix(operands, strides, KEY, (sequence, head // sizes[GROUP], key_start), BUILD)
-        value_matrix = matrix(operands, strides, VALUE, (sequence, head // sizes[GROUP], value_start), BUILD)
-        stop = tl.where(causal != 0, tl.minimum(keys, first + OWNED), keys)
-        unmasked = tl.where(causal != 0, tl.minimum(keys, first + 1), keys)
+        key_matrix = matrix(addresses.key, strides.key, spans.key, key_head, sizes.dim, BUILD)
+        value_matrix = matrix(addresses.value, strides.value, spans.value, key_head, sizes.value_dim, BUILD)
+        band = find_band(terms, queries, keys, BUILD)
+        seen = find_keys(first, keys, band, BUILD)
         if BUILD.dropout:
-            stream = random_stream(extras, sizes, sequence, head)
-        sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for turn in range(0, PASSING if BUILD.once else stop, PASSING):
-            block = tl.multiple_of(tl.cast(turn, tl.int32), PASSING)
-            columns = block + tl.arange(0, PASSING)[None, :]
-            key = load_rows(key_matrix, block, keys, sizes[DIM], PASSING, BUILD)
-            value = load_rows(value_matrix, block, keys, sizes[VALUE_DIM], PASSING, BUILD)
+            stream = random_stream(extras, sizes, job.sequence, head)
+        query_gradient = tl.zeros([QUERY_TILE, COLUMNS], tl.float32)
+        for turn in range(0 if BUILD.once else seen.begin, KEY_TILE if BUILD.once else seen.stop, KEY_TILE):
+            block = tl.multiple_of(tl.cast(turn, tl.int32), KEY_TILE)
+            columns = block + tl.arange(0, KEY_TILE)[None, :]
+            key = load_tile(key_matrix, block, KEY_TILE, BUILD)
+            value = load_tile(value_matrix, block, KEY_TILE, BUILD)
             scores = product(query, tl.trans(key), None, BUILD)
-            pulls = product(gradient, tl.trans(value), None, BUILD)
+            weight_gradients = product(output_gradient, tl.trans(value), None, BUILD)
             if BUILD.careful:
-                mask = matrix(operands, strides, MASK, place, BUILD)
-                scores = add_mask(scores * scale, mask, rows[:, None], columns, (queries, keys), BUILD)
-                weights = tl.exp2((scores - peak[:, None]) * LOG2_E - level[:, None])
+                scores *= terms.scale
+                if BUILD.mask is not None:
+                    mask = mask_matrix(addresses.mask, strides.mask, spans, head, BUILD)
+                    scores = add_mask(scores, mask, rows[:, None], columns, BUILD)
+                weights = tl.exp2((scores - row_max[:, None]) * LOG2_E - log_sum[:, None])
             else:
-                weights = tl.exp2(scores * (scale * LOG2_E) - level[:, None])
-            if block + PASSING > unmasked:
-                weights = tl.where(is_visible(rows[:, None], columns, keys, causal), weights, 0.0)
+                weights = tl.exp2(scores * (terms.scale * LOG2_E) - log_sum[:, None])
+            if needs_mask(block, seen.unmasked_begin, seen.unmasked_stop, BUILD):
+                weights = tl.where(is_visible(rows[:, None], columns, keys, band, BUILD), weights, 0.0)
             if BUILD.dropout:
-                pulls = tl.where(is_kept(stream, rows[:, None], columns, drop_below), pulls * boost, 0.0)
-            sums = product(weights * (pulls - drift[:, None]), key, sums, BUILD)
-        target = matrix(operands, strides, QUERY_GRADIENT, place, BUILD)
-        store_rows(target, first, queries, sizes[DIM], sums * scale, BUILD)
-    target = matrix(operands, strides, QUERY_GRADIENT, (0, head, 0), BUILD)
-    zero_outside(target, edges, sizes[DIM], slot, grid[SLOTS], BUILD)
+                kept = is_kept(stream, rows[:, None], columns, terms.drop_below)
+                weight_gradients = tl.where(kept, weight_gradients * terms.boost, 0.0)
+            query_gradient = product(
+                weights * (weight_gradients - delta[:, None]), key, query_gradient, BUILD
+            )
+        target = matrix(addresses.query_gradient, strides.query_gradient, span, head, sizes.dim, BUILD)
+        store_tile(target, first, query_gradient * terms.scale, BUILD)
+    span = Span(0, 0, sizes.queries)
+    whole = matrix(addresses.query_gradient, strides.query_gradient, span, head, sizes.dim, BUILD)
+    zero_margins(whole, margins, job, BUILD)
 
 
 @triton.jit
 def key_gradients(
-    operands: tl.tuple,
+    addresses: tl.tuple,
     bounds: tl.tuple,
     extras: tl.tuple,
     strides: tl.tuple,
@@ -227,69 +222,82 @@ def key_gradients(
     terms: tl.tuple,
     BUILD: tl.constexpr,
 ) -> None:
-    """`slopes.T @ query * scale` and `weights.T @ gradient` for a tile of keys, summed over a group of heads.
+    """dK and dV for a tile of keys, summed over the query heads that share them: the paper's algorithm 2.
 
-    Scores are worked out transposed. No two programs add to one gradient, so every run gives the same bits.
+        dV = P.T @ dO    dK = dS.T @ Q * scale
+
+    P and dS are as in `query_gradients`, but are computed transposed, with a row for each key.
     """
-    OWNED: tl.constexpr = BUILD.owned
-    PASSING: tl.constexpr = BUILD.passing
+    KEY_TILE: tl.constexpr = BUILD.outer
+    QUERY_TILE: tl.constexpr = BUILD.inner
     COLUMNS: tl.constexpr = BUILD.columns
-    slot, sequence, shared_head, rank = find_tile(extras[LISTING], grid)
-    key_edges, value_edges = outside(bounds, steps, sizes, KEY), outside(bounds, steps, sizes, VALUE)
-    start, queries = span(bounds, steps, sizes, QUERY, sequence)
-    key_start, keys = span(bounds, steps, sizes, KEY, sequence)
-    value_start, values = span(bounds, steps, sizes, VALUE, sequence)
-    causal, drop_below, scale, boost = terms
-    first = rank * OWNED
-    if (first < keys) & is_taken(grid, sequence, queries, keys):
-        keys, columns = tl.minimum(keys, values), first + tl.arange(0, OWNED)[:, None]
-        key_place, value_place = (sequence, shared_head, key_start), (sequence, shared_head, value_start)
-        source = matrix(operands, strides, KEY, key_place, BUILD)
-        key = load_rows(source, first, keys, sizes[DIM], OWNED, BUILD)
-        source = matrix(operands, strides, VALUE, value_place, BUILD)
-        value = load_rows(source, first, keys, sizes[VALUE_DIM], OWNED, BUILD)
-        key_sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        value_sums = tl.zeros([OWNED, COLUMNS], tl.float32)
-        for member in range(sizes[GROUP] if BUILD.grouped else 1):
-            head = shared_head * sizes[GROUP] + member
-            place = (sequence, head, start)
-            query_matrix = matrix(operands, strides, QUERY, place, BUILD)
-            gradient_matrix = matrix(operands, strides, OUTPUT_GRADIENT, place, BUILD)
-            drifts, levels = planes(operands, strides, ROW_TERMS, place)
+    job = find_job(extras.listing, grid)
+    key_margins = find_margins(bounds.key, steps.key, sizes.keys, sizes.sequences)
+    value_margins = find_margins(bounds.value, steps.value, sizes.value_rows, sizes.sequences)
+    spans = find_spans(bounds, steps, sizes, job.sequence)
+    key_head, span, queries, keys = job.head, spans.query, spans.query.length, spans.key.length
+    dim, value_dim, first = sizes.dim, sizes.value_dim, job.rank * KEY_TILE
+    if (first < keys) & is_taken(grid, spans):
+        columns, last = first + tl.arange(0, KEY_TILE)[:, None], first + (KEY_TILE - 1)
+        source = matrix(addresses.key, strides.key, spans.key, key_head, dim, BUILD)
+        key = load_tile(source, first, KEY_TILE, BUILD)
+        source = matrix(addresses.value, strides.value, spans.value, key_head, value_dim, BUILD)
+        value = load_tile(source, first, KEY_TILE, BUILD)
+        band = find_band(terms, queries, keys, BUILD)
+        begin = tl.maximum(first - band.highest, 0)
+        stop = last + 1 + tl.minimum(-band.lowest, queries - last - 1) if BUILD.windowed else queries
+        key_gradient = tl.zeros([KEY_TILE, COLUMNS], tl.float32)
+        value_gradient = tl.zeros([KEY_TILE, COLUMNS], tl.float32)
+        for member in range(sizes.group if BUILD.grouped else 1):
+            head = key_head * sizes.group + member
+            query_matrix = matrix(addresses.query, strides.query, span, head, dim, BUILD)
+            gradients = matrix(
+                addresses.output_gradient, strides.output_gradient, span, head, value_dim, BUILD
+            )
+            deltas, log_sums = row_pair(addresses.row_terms, strides.row_terms, span, head)
             if BUILD.dropout:
-                stream = random_stream(extras, sizes, sequence, head)
-            begin = tl.where(causal != 0, first, 0)
-            for turn in range(0 if BUILD.once else begin, PASSING if BUILD.once else queries, PASSING):
+                stream = random_stream(extras, sizes, job.sequence, head)
+            for turn in range(0 if BUILD.once else begin, QUERY_TILE if BUILD.once else stop, QUERY_TILE):
                 block = tl.cast(turn, tl.int32)
-                rows = block + tl.arange(0, PASSING)
-                query = load_rows(query_matrix, block, queries, sizes[DIM], PASSING, BUILD)
-                gradient = load_rows(gradient_matrix, block, queries, sizes[VALUE_DIM], PASSING, BUILD)
+                rows = block + tl.arange(0, QUERY_TILE)
+                query = load_tile(query_matrix, block, QUERY_TILE, BUILD)
+                output_gradient = load_tile(gradients, block, QUERY_TILE, BUILD)
                 # A row past the end has a query and a gradient of zeros, so its weights add nothing.
-                level = tl.load(levels + rows, rows < queries, 0.0)[None, :]
-                drift = tl.load(drifts + rows, rows < queries, 0.0)[None, :]
+                log_sum = tl.load(log_sums + rows, rows < queries, 0.0)[None, :]
+                delta = tl.load(deltas + rows, rows < queries, 0.0)[None, :]
                 scores = product(key, tl.trans(query), None, BUILD)
-                pulls = product(value, tl.trans(gradient), None, BUILD)
+                weight_gradients = product(value, tl.trans(output_gradient), None, BUILD)
                 if BUILD.careful:
-                    mask = matrix(operands, strides, MASK, place, BUILD)
-                    scores = add_mask(scores * scale, mask, rows[None, :], columns, (queries, keys), BUILD)
-                    peaks = planes(operands, strides, STATISTICS, place)[0]
-                    peak = tl.load(peaks + rows, rows < queries, 0.0)
-                    weights = tl.exp2((scores - peak[None, :]) * LOG2_E - level)
+                    scores *= terms.scale
+                    if BUILD.mask is not None:
+                        mask = mask_matrix(addresses.mask, strides.mask, spans, head, BUILD)
+                        scores = add_mask(scores, mask, rows[None, :], columns, BUILD)
+                    row_maxes, _ = row_pair(addresses.statistics, strides.statistics, span, head)
+                    row_max = tl.load(row_maxes + rows * strides.statistics.token, rows < queries, 0.0)
+                    weights = tl.exp2((scores - row_max[None, :]) * LOG2_E - log_sum)
                 else:
-                    weights = tl.exp2(scores * (scale * LOG2_E) - level)
-                if (causal != 0) & (block < first + OWNED):
-                    weights = tl.where(columns <= rows[None, :], weights, 0.0)
+                    weights = tl.exp2(scores * (terms.scale * LOG2_E) - log_sum)
+                if last - block > band.highest:
+                    weights = tl.where(columns - band.highest <= rows[None, :], weights, 0.0)
+                if BUILD.windowed:  # noqa: SIM102  (The first is decided while compiling.)
+                    if first - (block + QUERY_TILE - 1) < band.lowest:
+                        weights = tl.where(columns >= rows[None, :] + band.lowest, weights, 0.0)
                 used = weights
                 if BUILD.dropout:
-                    kept = is_kept(stream, rows[None, :], columns, drop_below)
-                    used, pulls = tl.where(kept, weights, 0.0), tl.where(kept, pulls * boost, 0.0)
-                value_sums = product(used, gradient, value_sums, BUILD)
-                key_sums = product(weights * (pulls - drift), query, key_sums, BUILD)
-        target = matrix(operands, strides, KEY_GRADIENT, key_place, BUILD)
-        store_rows(target, first, keys, sizes[DIM], key_sums * scale, BUILD)
-        target = matrix(operands, strides, VALUE_GRADIENT, value_place, BUILD)
-        store_rows(target, first, keys, sizes[VALUE_DIM], value_sums * boost, BUILD)
-    target = matrix(operands, strides, KEY_GRADIENT, (0, shared_head, 0), BUILD)
-    zero_outside(target, key_edges, sizes[DIM], slot, grid[SLOTS], BUILD)
-    target = matrix(operands, strides, VALUE_GRADIENT, (0, shared_head, 0), BUILD)
-    zero_outside(target, value_edges, sizes[VALUE_DIM], slot, grid[SLOTS], BUILD)
+                    kept = is_kept(stream, rows[None, :], columns, terms.drop_below)
+                    used = tl.where(kept, weights, 0.0)
+                    weight_gradients = tl.where(kept, weight_gradients * terms.boost, 0.0)
+                value_gradient = product(used, output_gradient, value_gradient, BUILD)
+                key_gradient = product(weights * (weight_gradients - delta), query, key_gradient, BUILD)
+        target = matrix(addresses.key_gradient, strides.key_gradient, spans.key, key_head, dim, BUILD)
+        store_tile(target, first, key_gradient * terms.scale, BUILD)
+        target = matrix(
+            addresses.value_gradient, strides.value_gradient, spans.value, key_head, value_dim, BUILD
+        )
+        store_tile(target, first, value_gradient * terms.boost, BUILD)
+    span = Span(0, 0, sizes.keys)
+    whole = matrix(addresses.key_gradient, strides.key_gradient, span, key_head, dim, BUILD)
+    zero_margins(whole, key_margins, job, BUILD)
+    span = Span(0, 0, sizes.value_rows)
+    whole = matrix(addresses.value_gradient, strides.value_gradient, span, key_head, value_dim, BUILD)
+    zero_margins(whole, value_margins, job, BUILD)

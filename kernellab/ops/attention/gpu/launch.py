@@ -1,77 +1,81 @@
-"""Runs launches with the Triton kernels, on a GPU or in the interpreter."""
+"""Launches the kernels of `kernels.py`, on a GPU or in the interpreter."""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from kernellab.ops.attention.gpu import kernels, tiles
-from kernellab.ops.attention.gpu.plan import SEQUENCES_PER_LISTER, Build, Launch
-from kernellab.ops.attention.gpu.tile_sizes import ATTEND, Tile
-from kernellab.ops.attention.walk import OUTPUT_GRADIENT, ROW_TERMS, Run
+from kernellab.ops.attention.gpu import jobs, kernels
+from kernellab.ops.attention.gpu.plan import SEQUENCES_PER_LISTER, Cut, Extras, Grid, Kernel, Launch
+from kernellab.ops.attention.operands import Bounds, Operands, Run, Sides, Sizes, Strides, Terms
 from kernellab.runtime.compat.torch_state import allocator
 from kernellab.runtime.gpu import launch as launcher
-from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
+from kernellab.runtime.gpu.variant import Variant, triton_dtype
+
+
+def _all(fields: Any, kind: Any) -> Any:
+    return fields._make([kind] * len(fields._fields))
+
+
+_BOUNDS = _all(Sides, _all(Bounds, "i64"))
+_KINDS = {
+    "addresses": _all(Operands, "i64"),
+    "bounds": _BOUNDS,
+    "extras": _all(Extras, "i64"),
+    "strides": _all(Operands, _all(Strides, "i64")),
+    "steps": _BOUNDS,
+    "sizes": _all(Sizes, "i32"),
+    "grid": _all(Grid, "i32"),
+    "terms": _all(Terms, "i32")._replace(scale="fp32", boost="fp32"),
+}
+_BOUNDS_AT = slice(len(Operands._fields), -2)
 
 LISTER = Variant(
-    tiles.list_tiles,
-    {
-        "listing": "i64",
-        "bounds": ("i64",) * 4,
-        "steps": ("i64",) * 4,
-        "sizes": ("i32",) * 3,
-        "grid": ("i32",) * 4,
-    },
-    {},
-    warps=8,
+    jobs.list_tiles, {"listing": "i64", "bounds": _BOUNDS, "steps": _BOUNDS, "cut": _all(Cut, "i32")}, {}, 8
 )
 
 
-def bind(launches: tuple[Launch, ...], device: torch.device) -> Run:
-    runs = [_bind(launch, device) for launch in launches]
+@functools.cache
+def variant_of(kernel: Kernel) -> Variant:
+    build, tile = kernel.build, kernel.tile
+    build = dataclasses.replace(
+        build, dtype=triton_dtype(build.dtype), mask=build.mask and triton_dtype(build.mask)
+    )
+    function = getattr(kernels, kernel.name)
+    return Variant(function, _KINDS, {"BUILD": build}, tile.warps, tile.stages, tile.registers)
 
-    def run_all(operands: Sequence[int], bounds: Sequence[int], seed: int, first_stream: int) -> None:
+
+def launch_once(launch: Launch, addresses: Sequence[int], device: torch.device) -> None:
+    """For a launch without a listing. Nothing is kept for a next time."""
+    start = launcher.unbound(variant_of(launch.kernel), device)
+    start((launch.programs, 1, 1), (*addresses, 0, *launch.arguments))
+
+
+def bind(launches: Sequence[Launch], steps: Sequence[int], device: torch.device) -> Run:
+    runs = [_bind(launch, steps, device) for launch in launches]
+
+    def run_all(addresses: Sequence[int]) -> None:
         for run in runs:
-            run(operands, bounds, seed, first_stream)
+            run(addresses)
 
     return runs[0] if len(runs) == 1 else run_all
 
 
-def _bind(launch: Launch, device: torch.device) -> Run:
-    start = launcher.bind(variant_of(launch), (launch.programs,), launch.arguments, device)
-    if launch.listing is None:
-        return lambda operands, bounds, seed, first_stream: start(*operands, *bounds, seed, first_stream, 0)
-    *_, sequences, _, _, _, slots = launch.listing
-    list_tiles = launcher.bind(LISTER, (-(-sequences // SEQUENCES_PER_LISTER),), launch.listing, device)
-    allocate = allocator((1 + 2 * slots,), (1,), torch.int32, device)
+def _bind(launch: Launch, steps: Sequence[int], device: torch.device) -> Run:
+    start, cut = (
+        launcher.bind(variant_of(launch.kernel), (launch.programs,), launch.arguments, device),
+        launch.listing,
+    )
+    if cut is None:
+        return lambda addresses: start(*addresses, 0)
+    list_tiles = launcher.bind(LISTER, (-(-cut.sequences // SEQUENCES_PER_LISTER),), (*steps, *cut), device)
+    allocate = allocator((1 + 2 * cut.slots,), (1,), torch.int32, device)
 
-    def run(operands: Sequence[int], bounds: Sequence[int], seed: int, first_stream: int) -> None:
+    def run(addresses: Sequence[int]) -> None:
         listing = allocate()
-        list_tiles(listing.data_ptr(), *bounds[:4])
-        start(*operands, *bounds, seed, first_stream, listing.data_ptr())
+        list_tiles(listing.data_ptr(), *addresses[_BOUNDS_AT])
+        start(*addresses, listing.data_ptr())
 
     return run
-
-
-def variant_of(launch: Launch) -> Variant:
-    return _variant(launch.kernel, launch.build, launch.tile)
-
-
-@functools.cache
-def _variant(kernel: str, build: Build, tile: Tile) -> Variant:
-    operands = OUTPUT_GRADIENT if kernel == ATTEND else ROW_TERMS + 1
-    kinds: dict[str, Kind] = {
-        "operands": ("i64",) * operands,
-        "bounds": ("i64",) * 6,
-        "extras": ("i64",) * 3,
-        "strides": ("i64",) * 4 * operands,
-        "steps": ("i64",) * 6,
-        "sizes": ("i32",) * 8,
-        "grid": ("i32",) * 5,
-        "terms": ("i32", "i32", "fp32", "fp32"),
-    }
-    build = dataclasses.replace(
-        build, dtype=triton_dtype(build.dtype), mask=build.mask and triton_dtype(build.mask)
-    )
-    return Variant(getattr(kernels, kernel), kinds, {"BUILD": build}, tile.warps, tile.stages, tile.registers)

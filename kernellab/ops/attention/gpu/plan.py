@@ -1,10 +1,12 @@
 """The launches of the Triton kernels, and the order in which their programs take tiles.
 
-A program owns one tile of one head of one sequence, and passes over the tiles of the other side. It owns
-queries in the forward pass and for the query's gradient, and keys for the other two gradients.
+A program holds one outer tile, of one head of one sequence, and loops over the inner tiles of the other side.
+The outer side is the queries in the forward pass and for the query's gradient, and else the keys.
 """
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,11 +21,11 @@ from kernellab.ops.attention.gpu.tile_sizes import (
     QUERY_GRADIENTS,
     TINY,
     Card,
+    Needs,
     Tile,
     choose_tile,
 )
-from kernellab.ops.attention.problem import Options, Problem
-from kernellab.ops.attention.walk import MASK, ROW_TERMS, STATISTICS, Walk
+from kernellab.ops.attention.operands import FIRST_MATRIX, NO_LIMIT, Geometry, Operands
 from kernellab.runtime.layout import ALIGNMENT
 
 SEQUENCES_PER_LISTER = 32
@@ -33,15 +35,48 @@ _HUGE_MEAN_LENGTH = 2048
 _WORTH_A_LAUNCH = 2048
 _MOST_HEADS_TOGETHER = 16
 _FARTHEST_NEAR_STRIDE = 2**22
-_NO_LIMIT = 2**31 - 1
+_STRIDES = 4 * len(Operands._fields)
+
+
+class Extras(NamedTuple):
+    seed: Any
+    first_head: Any
+    """Dropout's number for the launch's first head."""
+    listing: Any
+    """What `list_tiles` wrote, or 0."""
+
+
+class Grid(NamedTuple):
+    """A program is one slot of one head."""
+
+    together: Any
+    """Heads that run side by side."""
+    slots: Any
+    tiles: Any
+    """Slots to a sequence, where there is no listing."""
+    shortest: Any
+    """With `longest`, the sequences that this launch takes, by the length of their longer side."""
+    longest: Any
+
+
+class Cut(NamedTuple):
+    """How `list_tiles` cuts sequences into outer tiles."""
+
+    queries: Any
+    keys: Any
+    sequences: Any
+    by_keys: Any
+    rows: Any
+    shortest: Any
+    slots: Any
 
 
 @dataclass(frozen=True)
 class Build:
     """What a kernel is compiled for. Everything else is a run-time argument."""
 
-    owned: int
-    passing: int
+    outer: int
+    inner: int
     columns: int
     dtype: Any
     vector: int
@@ -50,164 +85,173 @@ class Build:
     """The mask's dtype, or None. Both dtypes are torch's in a plan, and Triton's in a kernel."""
     mask_vector: int
     dropout: bool
+    windowed: bool
     precision: str
     widen: bool
     """Whether products are taken in float32, as neither the interpreter nor sm_75 has them for bfloat16."""
     careful: bool
-    """Whether to subtract a peak before scaling, which costs an operation and survives huge scores."""
+    """Whether to subtract the row maximum before scaling, which costs an operation and survives huge scores."""
     once: bool
-    """Whether one passing tile holds a whole sequence. Without the loop, half the registers will do."""
+    """Whether one inner tile holds a whole sequence. Without the loop, half the registers will do."""
     grouped: bool
     """Whether a key's gradient is summed over several heads."""
-    bulk: bool
+    tma: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """There is one object for each, so that it is quick to look up."""
+
+    name: str
+    build: Build
+    tile: Tile
+
+    @functools.cached_property
+    def units(self) -> tuple[int, ...]:
+        """The elements to a unit of each stride."""
+        matrices = _STRIDES - 4 * FIRST_MATRIX
+        return (self.build.mask_vector,) * 4 + (1,) * 4 * (FIRST_MATRIX - 1) + (self.build.vector,) * matrices
 
 
 class Launch(NamedTuple):
-    kernel: str
-    build: Build
-    tile: Tile
+    kernel: Kernel
     programs: int
     arguments: tuple[float, ...]
-    listing: tuple[int, ...] | None
-    """The arguments of `list_tiles`, if that runs first to tell the programs their tiles."""
-    detail: str
+    """Those after the addresses."""
+    listing: Cut | None
+    """Given if `list_tiles` runs first, to tell the programs their tiles."""
+    shortest: int
+    longest: int
+
+    @property
+    def detail(self) -> str:
+        build = self.kernel.build
+        side = "keys" if self.kernel.name == KEY_GRADIENTS else "queries"
+        detail = f"tiles of {build.outer} {side} by {build.inner}"
+        detail += ", with 16-byte accesses" if build.vector > 1 else ", element by element"
+        detail += " by the copy engine" * build.tma + ", skipping those outside the window" * build.windowed
+        if self.shortest or self.longest != NO_LIMIT:
+            detail += f", for lengths {'above' if self.shortest else 'up to'} {_TINY_LENGTH}"
+        return detail + "; a small launch before it lists them, longest sequence first" * bool(self.listing)
 
 
-def tf32_allowed(query: torch.Tensor) -> bool:
+def plan_launches(geometry: Geometry, card: Card) -> list[Launch]:
+    if geometry.is_backward:
+        return _launches(QUERY_GRADIENTS, geometry, card) + _launches(KEY_GRADIENTS, geometry, card)
+    return _launches(ATTEND, geometry, card)
+
+
+def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
+    sizes, terms = geometry.sizes, geometry.terms
+    longest = geometry.longest_query, geometry.longest_key
+    if max(longest) <= _TINY_LENGTH:
+        return [_launch(_choose_kernel(name, TINY, geometry, card), geometry, 0, NO_LIMIT)]
+    # A query's loop over the keys is no longer than its window.
+    reach = terms.left + (0 if terms.causal else terms.right)
+    size = MEDIUM if min(*longest, reach) <= _MEDIUM_LENGTH * (2 if name == ATTEND else 1) else LONG
+    mean = min(sizes.queries, sizes.keys) // (sizes.sequences if geometry.is_ragged else 1)
+    kernel = _choose_kernel(name, HUGE if min(mean, reach) >= _HUGE_MEAN_LENGTH else size, geometry, card)
+    mostly_tiny = (
+        geometry.is_ragged
+        and max(sizes.queries, sizes.keys) <= 2 * _TINY_LENGTH * sizes.sequences
+        and min(longest) > 4 * _TINY_LENGTH
+        and sizes.sequences * sizes.heads >= _WORTH_A_LAUNCH
+    )
+    if mostly_tiny:
+        return [
+            _launch(kernel, geometry, _TINY_LENGTH + 1, NO_LIMIT),
+            _launch(_choose_kernel(name, TINY, geometry, card), geometry, 0, _TINY_LENGTH),
+        ]
+    return [_launch(kernel, geometry, 0, NO_LIMIT)]
+
+
+def _launch(kernel: Kernel, geometry: Geometry, shortest: int, longest: int) -> Launch:
+    queries, keys, value_rows, dim, value_dim, heads, group, sequences = geometry.sizes
+    by_keys, rows, vector = kernel.name == KEY_GRADIENTS, kernel.tile.outer, kernel.build.vector
+    outer_heads = heads // group if by_keys else heads
+    tiles = -(-min(longest, geometry.longest_key if by_keys else geometry.longest_query) // rows) or 1
+    slots, listing = sequences * tiles, None
+    if geometry.is_ragged and tiles > 2:
+        # A sequence fills all of its tiles but the last.
+        filled = (keys if by_keys else queries) // rows + min(sequences, (queries + keys) // (shortest or 1))
+        if slots > 1.5 * filled:
+            slots = filled
+            listing = Cut(queries, keys, sequences, by_keys, rows, shortest, slots)
+    if slots * outer_heads > NO_LIMIT:
+        raise NotImplementedError(f"attention: {slots * outer_heads:,} tiles do not fit one grid")
+    # One launch zeroes the tokens outside all sequences. The others are told of no sequences.
+    with_margins = sequences if geometry.is_ragged and not shortest else 0
+    arguments = (
+        *map(operator.floordiv, geometry.strides, kernel.units),
+        *(0,) * (_STRIDES - len(geometry.strides)),
+        *geometry.steps,
+        *(queries, keys, value_rows, dim // vector, value_dim // vector, heads, group, with_margins),
+        *(_heads_together(outer_heads), slots, tiles, shortest, longest),
+        *geometry.terms,
+    )
+    return Launch(kernel, slots * outer_heads, arguments, listing, shortest, longest)
+
+
+@functools.lru_cache(256)
+def _heads_together(heads: int) -> int:
+    return max(count for count in range(1, _MOST_HEADS_TOGETHER + 1) if heads % count == 0)
+
+
+def _vector(strides: tuple[int, ...], columns: int, dtype: torch.dtype) -> int:
+    """How many elements one access may take, of operands that start at aligned addresses."""
+    vector, rows = ALIGNMENT // dtype.itemsize, strides[2::4]
+    aligned = math.gcd(columns, *strides[0::4], *strides[1::4], *rows) % vector == 0
     return (
-        query.dtype is torch.float32 and query.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        vector if aligned and strides[3::4].count(1) == len(rows) and max(rows) < _FARTHEST_NEAR_STRIDE else 1
     )
 
 
-def plan_launches(
-    problem: Problem, options: Options, walk: Walk, card: Card, tf32: bool
-) -> tuple[Launch, ...]:
-    planner = _Planner(problem, options, walk, card, tf32)
-    kernels = (QUERY_GRADIENTS, KEY_GRADIENTS) if walk.is_backward else (ATTEND,)
-    return tuple(launch for kernel in kernels for launch in planner.launches(kernel))
+def _choose_kernel(name: str, size: int, geometry: Geometry, card: Card) -> Kernel:
+    dtype, mask, strides, is_aligned, mask_is_aligned, _, sizes, _, _, _, terms, tf32 = geometry
+    matrices = strides[4 * FIRST_MATRIX :]
+    if size == HUGE and 0 in matrices[2::4]:  # The copy engine takes no broadcast rows.
+        size = LONG
+    return kernel_for(
+        Needs(
+            name,
+            size,
+            max(64, 1 << (max(sizes.dim, sizes.value_dim, 1) - 1).bit_length()),
+            dtype,
+            _vector(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1,
+            mask,
+            _vector(strides[:4], sizes.keys, mask) if mask and mask_is_aligned else 1,
+            terms.drop_below > 0,
+            terms.left < NO_LIMIT or terms.right < NO_LIMIT,
+            name == KEY_GRADIENTS and sizes.group > 1,
+            tf32,
+        ),
+        card,
+    )
 
 
-class _Planner:
-    def __init__(self, problem: Problem, options: Options, walk: Walk, card: Card, tf32: bool) -> None:
-        self.problem, self.options, self.walk, self.card = problem, options, walk, card
-        self.columns = max(64, 1 << (max(problem.dim, problem.value_dim, 1) - 1).bit_length())
-        # Three TF32 products of the factors' high and low halves are as accurate as one in float32.
-        has_tf32 = problem.dtype == torch.float32 and card.capability >= 80
-        self.precision = ("tf32" if tf32 else "tf32x3") if has_tf32 else "ieee"
-        matrices = [at for at in range(len(walk.operands)) if at not in (MASK, STATISTICS, ROW_TERMS)]
-        self.vector = min(self._vector(at) for at in matrices)
-        self.mask_vector = self._vector(MASK) if walk.operands[MASK] else 1
+@functools.cache
+def kernel_for(needs: Needs, card: Card) -> Kernel:
+    tile, is_float32 = choose_tile(needs, card), needs.dtype == torch.float32
+    # Three TF32 products of the factors' high and low halves are as accurate as one in float32.
+    precision = ("tf32" if needs.tf32 else "tf32x3") if is_float32 and card.has_tensor_cores else "ieee"
+    build = Build(
+        outer=tile.outer,
+        inner=tile.inner,
+        columns=needs.columns,
+        dtype=needs.dtype,
+        vector=needs.vector,
+        mask=needs.mask,
+        mask_vector=needs.mask_vector,
+        dropout=needs.dropout,
+        windowed=needs.windowed,
+        precision=precision,
+        widen=needs.dtype == torch.bfloat16 and (card.is_interpreter or not card.has_tensor_cores),
+        careful=needs.mask is not None or is_float32,
+        once=needs.size == TINY and tile.inner >= _TINY_LENGTH and needs.vector > 1,
+        grouped=needs.grouped,
+        tma=tile.tma,
+    )
+    return _one_kernel(needs.kernel, build, tile)
 
-    def _vector(self, at: int) -> int:
-        """How many elements of an operand one access may take."""
-        operand, (*strides, last) = self.walk.operands[at], self.walk.strides[at]
-        if operand is None:
-            return 1
-        vector = ALIGNMENT // operand.dtype.itemsize
-        columns = self.problem.tokens[1] if at == MASK else operand.shape[-1]
-        aligned = (
-            last == 1
-            and operand.misalignment == 0
-            and math.gcd(columns, *strides) % vector == 0
-            and all(shifts[at] % ALIGNMENT == 0 for shifts in self.walk.shifts)
-        )
-        return vector if aligned and strides[-1] < _FARTHEST_NEAR_STRIDE else 1
 
-    def launches(self, kernel: str) -> list[Launch]:
-        problem, walk = self.problem, self.walk
-        longest = (walk.longest_query, walk.longest_key)
-        if max(longest) <= _TINY_LENGTH:
-            return [self._launch(kernel, TINY, 0, _NO_LIMIT)]
-        size = MEDIUM if min(longest) <= _MEDIUM_LENGTH * (2 if kernel == ATTEND else 1) else LONG
-        if min(problem.tokens) >= _HUGE_MEAN_LENGTH * (problem.sequences or 1):
-            size = HUGE
-        mostly_tiny = (
-            problem.sequences is not None
-            and max(problem.tokens) <= 2 * _TINY_LENGTH * walk.sequences
-            and min(longest) > 4 * _TINY_LENGTH
-            and walk.sequences * problem.heads >= _WORTH_A_LAUNCH
-        )
-        if mostly_tiny:
-            return [
-                self._launch(kernel, size, _TINY_LENGTH + 1, _NO_LIMIT),
-                self._launch(kernel, TINY, 0, _TINY_LENGTH),
-            ]
-        return [self._launch(kernel, size, 0, _NO_LIMIT)]
-
-    def _launch(self, kernel: str, size: int, shortest: int, longest: int) -> Launch:
-        """For the sequences whose longer side has a length in this range."""
-        problem, walk = self.problem, self.walk
-        tile = choose_tile(kernel, size, self.columns, self.vector > 1, walk, self.card)
-        side = int(kernel == KEY_GRADIENTS)
-        heads, tokens = (problem.heads, problem.shared_heads)[side], problem.tokens[side]
-        tiles = max(1, -(-min(longest, (walk.longest_query, walk.longest_key)[side]) // tile.owned))
-        slots, listing = walk.sequences * tiles, None
-        # A sequence fills all of its tiles but the last.
-        most_filled = max(
-            1, tokens // tile.owned + min(walk.sequences, sum(problem.tokens[:2]) // max(shortest, 1))
-        )
-        if problem.sequences is not None and tiles > 2 and slots > 1.5 * most_filled:
-            slots = most_filled
-            listing = (
-                *walk.steps[:4],
-                *problem.tokens[:2],
-                walk.sequences,
-                side,
-                tile.owned,
-                shortest,
-                slots,
-            )
-        together = max(count for count in range(1, _MOST_HEADS_TOGETHER + 1) if heads % count == 0)
-        if slots * heads > _NO_LIMIT:
-            raise NotImplementedError(
-                f"{self.options.operation}(): {slots * heads:,} tiles do not fit one grid"
-            )
-        has_edges = problem.sequences is not None and shortest == 0
-        arguments = (
-            *self._strides(),
-            *walk.steps,
-            *problem.tokens,
-            *(problem.dim // self.vector, problem.value_dim // self.vector),
-            *(problem.heads, problem.heads // problem.shared_heads, walk.sequences * has_edges),
-            *(together, slots, tiles, shortest, longest),
-            *(int(self.options.is_causal), walk.drop_below, problem.scale, walk.boost),
-        )
-        detail = f"tiles of {tile.owned} {('queries', 'keys')[side]} by {tile.passing}"
-        detail += ", with 16-byte accesses" if self.vector > 1 else ", element by element"
-        detail += " by the copy engine" * tile.bulk
-        if shortest or longest != _NO_LIMIT:
-            detail += f", for lengths {'above' if shortest else 'up to'} {_TINY_LENGTH}"
-        if listing:
-            detail += "; a small launch before it lists them, longest sequence first"
-        return Launch(
-            kernel, self._build(kernel, size, tile), tile, slots * heads, arguments, listing, detail
-        )
-
-    def _strides(self) -> list[int]:
-        """In vectors, as multiplying by a constant is what shows the compiler their alignment."""
-        units = {MASK: self.mask_vector, STATISTICS: 1, ROW_TERMS: 1}
-        return [
-            stride // units.get(at, self.vector)
-            for at, each in enumerate(self.walk.strides)
-            for stride in each
-        ]
-
-    def _build(self, kernel: str, size: int, tile: Tile) -> Build:
-        problem, mask = self.problem, self.walk.operands[MASK]
-        lacks_bfloat16 = problem.device.type == "cpu" or self.card.capability < 80
-        return Build(
-            owned=tile.owned,
-            passing=tile.passing,
-            columns=self.columns,
-            dtype=problem.dtype,
-            vector=self.vector,
-            mask=mask.dtype if mask else None,
-            mask_vector=self.mask_vector,
-            dropout=self.walk.drop_below > 0,
-            precision=self.precision,
-            widen=problem.dtype == torch.bfloat16 and lacks_bfloat16,
-            careful=mask is not None or problem.dtype == torch.float32,
-            once=size == TINY and tile.passing >= _TINY_LENGTH and self.vector > 1,
-            grouped=kernel == KEY_GRADIENTS and problem.heads != problem.shared_heads,
-            bulk=tile.bulk,
-        )
+_one_kernel = functools.cache(Kernel)

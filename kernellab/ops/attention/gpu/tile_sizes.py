@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.ops.attention.walk import KEY, MASK, QUERY, VALUE, Walk
-
 ATTEND, QUERY_GRADIENTS, KEY_GRADIENTS = "attend", "query_gradients", "key_gradients"
 TINY, MEDIUM, LONG, HUGE = range(4)
 
@@ -15,19 +13,41 @@ class Card(NamedTuple):
     capability: int
     shared_bytes: int
     """The most that one program can have."""
+    is_interpreter: bool = False
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """That `tl.dot` uses. A T4's are of an older kind."""
+        return self.capability >= 80
 
 
 H100 = Card(90, 227 << 10)
 
 
+class Needs(NamedTuple):
+    """All about a call that decides which kernel is compiled."""
+
+    kernel: str
+    size: int
+    columns: int
+    dtype: torch.dtype
+    vector: int
+    mask: torch.dtype | None
+    mask_vector: int
+    dropout: bool
+    windowed: bool
+    grouped: bool
+    tf32: bool
+
+
 class Tile(NamedTuple):
-    owned: int
-    passing: int
+    outer: int
+    inner: int
     warps: int
     stages: int
     registers: int | None = None
-    bulk: bool = False
-    """Whether Hopper's copy engine loads the passing tiles. Setting it up pays only in long loops."""
+    tma: bool = False
+    """Whether Hopper's copy engine loads the inner tiles. Setting it up pays only in long loops."""
 
 
 # The fastest half-precision tiles on an H100, by kernel and columns: from `TINY` on, as far as they differ.
@@ -37,7 +57,7 @@ _TILES = {
         Tile(32, 32, 2, 1),
         Tile(64, 32, 4, 3),
         Tile(64, 64, 4, 3),
-        Tile(128, 128, 8, 3, bulk=True),
+        Tile(128, 128, 8, 3, tma=True),
     ),
     (ATTEND, 256): (Tile(16, 32, 4, 1), Tile(128, 64, 8, 2)),
     (QUERY_GRADIENTS, 64): (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3), Tile(64, 64, 4, 3)),
@@ -58,24 +78,42 @@ _SPARE_SHARED_BYTES = 2 << 10
 def card_of(device: torch.device) -> Card:
     """The interpreter runs an H100's plans."""
     if device.type != "cuda":
-        return H100
+        return H100._replace(is_interpreter=True)
     card: Any = torch.cuda.get_device_properties(device)
     return Card(10 * card.major + card.minor, card.shared_memory_per_block_optin)
 
 
-def choose_tile(kernel: str, size: int, columns: int, aligned: bool, walk: Walk, card: Card) -> Tile:
-    itemsize, mask_itemsize = (
-        operand.dtype.itemsize if operand else 0 for operand in (walk.operands[QUERY], walk.operands[MASK])
+def caveat(device: torch.device) -> str | None:
+    """Why attention is slow on this device, if it is."""
+    card = card_of(device)
+    if card.has_tensor_cores:
+        return None
+    return (
+        f"no tensor cores are used: Triton has no products for those of sm_{card.capability}, such as a T4's, "
+        "so torch's own attention is likely to be faster in float16"
     )
-    if card.capability < 80:
-        # Without tensor cores a tile may have under 16 rows, and the widest needs that to fit 64 KiB.
+
+
+def choose_tile(needs: Needs, card: Card) -> Tile:
+    kernel, size, columns, aligned = needs.kernel, needs.size, needs.columns, needs.vector > 1
+    itemsize, mask_itemsize = needs.dtype.itemsize, needs.mask.itemsize if needs.mask else 0
+    if not card.has_tensor_cores:
+        # Without them a tile may have under 16 rows, and the widest needs that to fit 64 KiB.
         return Tile(8 if columns * itemsize > 512 else 16, 16, 4, 1)
+    # Blackwell keeps the sums of products in 512 columns of tensor memory, and more factors in shared memory.
+    has_tensor_memory = 100 <= card.capability < 120
     if aligned and itemsize == 2:
-        as_tuned = card.capability == H100.capability and not mask_itemsize and not walk.drop_below
-        can_copy_in_bulk = as_tuned and walk.strides[KEY][2] and walk.strides[VALUE][2]
-        tile = _TILES[kernel, columns][: 1 + min(size, HUGE if can_copy_in_bulk else LONG)][-1]
-        tile = tile if as_tuned else tile._replace(registers=None)
-    elif aligned and (kernel, columns) == (ATTEND, 128) and size >= LONG and not mask_itemsize:
+        as_tuned = card.capability == H100.capability and not needs.mask and not needs.dropout
+        tile = _TILES[kernel, columns][: 1 + min(size, HUGE if as_tuned else LONG)][-1]
+        tile = tile if as_tuned and not needs.windowed else tile._replace(registers=None)
+        if has_tensor_memory and columns == 256 and kernel != ATTEND:
+            tile = _shrunk(tile) or tile
+    elif (
+        aligned
+        and (kernel, columns) == (ATTEND, 128)
+        and size >= LONG
+        and not (needs.mask or has_tensor_memory)
+    ):
         tile = _LONG_FLOAT32
     else:
         tile = _TINY_FLOAT32 if aligned and (size, columns) == (TINY, 64) else _SMALL_TILES[columns]
@@ -83,10 +121,10 @@ def choose_tile(kernel: str, size: int, columns: int, aligned: bool, walk: Walk,
     # A float32 factor is kept as two TF32 numbers.
     row = columns * itemsize * (2 if itemsize == 4 else 1)
     while True:
-        owned = tile.owned * row * (1 if kernel == ATTEND else 2)
-        passing = tile.passing * (2 * row + tile.owned * mask_itemsize)
+        outer = tile.outer * row * (1 if kernel == ATTEND else 2)
+        inner = tile.inner * (2 * row + tile.outer * mask_itemsize)
         smaller = _shrunk(tile)
-        if smaller is None or owned + tile.stages * passing + _SPARE_SHARED_BYTES <= card.shared_bytes:
+        if smaller is None or outer + tile.stages * inner + _SPARE_SHARED_BYTES <= card.shared_bytes:
             return tile
         tile = smaller
 
@@ -94,8 +132,8 @@ def choose_tile(kernel: str, size: int, columns: int, aligned: bool, walk: Walk,
 def _shrunk(tile: Tile) -> Tile | None:
     if tile.stages > 2:
         return tile._replace(stages=2)
-    if tile.passing > 16 and 2 * tile.passing >= tile.owned:
-        return tile._replace(passing=tile.passing // 2)
-    if tile.owned > 16:
-        return tile._replace(owned=tile.owned // 2, warps=min(tile.warps, 4))
+    if tile.inner > 16 and 2 * tile.inner >= tile.outer:
+        return tile._replace(inner=tile.inner // 2)
+    if tile.outer > 16:
+        return tile._replace(outer=tile.outer // 2, warps=min(tile.warps, 4))
     return None

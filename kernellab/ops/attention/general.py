@@ -1,0 +1,124 @@
+"""A forward pass with no plan, for layouts that may never come again, such as a cache that grows.
+
+Attention's kernels take raw sizes and strides anyway. This goes from a survey straight to their arguments,
+and so to the bits that a plan gives. It leaves rare calls, and all wrong ones, to `plan.py`.
+"""
+
+import functools
+from typing import Any
+
+import torch
+
+from kernellab.ops.attention.cpu.plan import plan_loop
+from kernellab.ops.attention.gpu.plan import plan_launches
+from kernellab.ops.attention.gpu.tile_sizes import card_of
+from kernellab.ops.attention.guards import FUSED_DTYPES, MOST_TOKENS, WIDEST_HEAD
+from kernellab.ops.attention.operands import Geometry, Sizes, laid_out_like, terms_of
+from kernellab.ops.attention.plan import cpu_launcher, gpu_launcher
+from kernellab.ops.attention.problem import SEPARATE_BOUNDS, SHARED_BOUNDS, VARLEN, Options, Shape, Tensors
+from kernellab.runtime.compat.torch_state import quick_empty
+from kernellab.runtime.layout import Layout
+from kernellab.runtime.pages import WORTH_ASKING
+from kernellab.runtime.survey import Survey
+
+_NO_STRIDES, _NO_BOUNDS = (0,) * 4, (0,) * 6
+_OFFSET_DTYPES = (torch.int32, torch.int64)
+
+
+def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch.Tensor | None:
+    if options.keeps_statistics or options.dropout_p or options.has_gaps:
+        return None
+    query, key, value, *others = tensors
+    addresses, dtype, device, tokens_first = found[1], query.dtype, query.device, options.name == VARLEN
+    shape, key_shape, value_shape, query_strides = query.shape, key.shape, value.shape, query.stride()
+    rank = len(shape)
+    if not (rank == len(key_shape) == len(value_shape) and (rank == 3 or (rank == 4 and not options.bounds))):
+        return None
+    (batch, heads, queries, dim), strides = _four_dims(shape, query_strides, tokens_first)
+    (key_batch, key_heads, keys, key_dim), key_strides = _four_dims(key_shape, key.stride(), tokens_first)
+    (*value_sizes, value_dim), value_strides = _four_dims(value_shape, value.stride(), tokens_first)
+    is_usual = (
+        dtype in FUSED_DTYPES
+        and dtype is key.dtype is value.dtype
+        and [key_batch, key_heads, keys] == value_sizes
+        and batch == key_batch
+        and 0 < dim == key_dim <= WIDEST_HEAD
+        and 0 < keys <= MOST_TOKENS
+        and 0 < value_dim <= WIDEST_HEAD
+        and 0 < 4 * batch * heads * queries * value_dim < WORTH_ASKING
+        and (key_heads == heads or (options.enable_gqa and key_heads and heads % key_heads == 0))
+    )
+    if not is_usual:
+        return None
+
+    mask, mask_address, mask_strides, bounds, steps = None, 0, _NO_STRIDES, _NO_BOUNDS, _NO_BOUNDS
+    if options.has_mask:
+        mask, mask_address, sizes = others[0].dtype, addresses[3], others[0].shape
+        if len(sizes) > rank or mask not in (torch.bool, torch.float32, dtype):
+            return None
+        missing = (1,) * (4 - len(sizes))
+        sizes, mask_strides = _four_dims((*missing, *sizes), missing + others[0].stride(), False)
+        if any(
+            size not in (1, wanted) for size, wanted in zip(sizes, (batch, heads, queries, keys), strict=True)
+        ):
+            return None
+    elif options.bounds:
+        first, last = others[0], others[-1]
+        if (
+            options.bounds not in (SHARED_BOUNDS, SEPARATE_BOUNDS)
+            or first.dim() != 1
+            or first.shape != last.shape
+        ):
+            return None
+        batch = first.numel() - 1
+        if batch < 1 or first.dtype not in _OFFSET_DTYPES or last.dtype not in _OFFSET_DTYPES:
+            return None
+        bounds = (addresses[3], 0, addresses[-1], 0, addresses[-1], 0)
+        step, key_step = first.stride(0) * first.itemsize // 4, last.stride(0) * last.itemsize // 4
+        steps = (step, 0, key_step, 0, key_step, 0)
+
+    layout, output_strides = _output_layout(shape, query_strides, value_dim, tokens_first)
+    geometry = Geometry(
+        dtype,
+        mask,
+        mask_strides + _NO_STRIDES + _NO_STRIDES + strides + key_strides + value_strides + output_strides,
+        (addresses[0] | addresses[1] | addresses[2]) % 16 == 0,
+        mask_address % 16 == 0,
+        steps,
+        Sizes(queries, keys, keys, dim, value_dim, heads, heads // key_heads, batch),
+        bounds is not _NO_BOUNDS,
+        queries if options.longest_query is None else min(options.longest_query, queries),
+        keys if options.longest_key is None else min(options.longest_key, keys),
+        terms_of(options, dim**-0.5 if options.scale is None else options.scale),
+        options.tf32,
+    )
+    output = quick_empty(device)(layout.shape, layout.strides, dtype)
+    operands = (mask_address, 0, 0, *addresses[:3], output.data_ptr(), 0, 0, 0, 0, *bounds, 0, 0)
+    if query.is_cpu:
+        cpu_launcher().run(plan_loop(geometry), operands)
+        return output
+    launches = plan_launches(geometry, card_of(device))
+    if len(launches) > 1 or launches[0].listing:
+        return None
+    gpu_launcher().launch_once(launches[0], operands, device)
+    return output
+
+
+def _four_dims(shape: Shape, strides: Shape, tokens_first: bool) -> tuple[Shape, Any]:
+    """As (batch, heads, tokens, dim). A dim of size 1 takes no step."""
+    if len(shape) == 4:
+        (batch, heads, tokens, dim), (across, head, token, column) = shape, strides
+    elif tokens_first:
+        batch, across, (tokens, heads, dim), (token, head, column) = 1, 0, shape, strides
+    else:
+        batch, across, (heads, tokens, dim), (head, token, column) = 1, 0, shape, strides
+    moving = across * (batch > 1), head * (heads > 1), token * (tokens > 1), column * (dim > 1)
+    return (batch, heads, tokens, dim), moving
+
+
+@functools.lru_cache(256)
+def _output_layout(shape: Shape, strides: Shape, value_dim: int, tokens_first: bool) -> tuple[Layout, Shape]:
+    """A decoder's query stays the same while its cache grows."""
+    query = Layout(tuple(shape), strides, torch.float32, torch.device("meta"))
+    layout = laid_out_like(query, (*shape[:-1], value_dim))
+    return layout, _four_dims(layout.shape, layout.strides, tokens_first)[1]
