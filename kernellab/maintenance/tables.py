@@ -124,9 +124,10 @@ def _summary(stored: Stored) -> Cells:
 def _machines(stored: Stored) -> Cells:
     """A line for each set-up, so that files which were measured with other versions show."""
     setups: dict[tuple[str, ...], list[tuple[str, Machine]]] = {}
-    for name, one in (*stored.runs.items(), *stored.figures.items()):
-        versions = (one.machine.versions.get(package, "") for package in ("torch", "triton", "numba"))
-        setups.setdefault((_machine(name), one.machine.name, *versions), []).append((name, one.machine))
+    every: dict[str, Results | Figures] = {**stored.runs, **stored.figures}
+    for name, file in every.items():
+        core = (file.machine.versions.get(package, "") for package in ("torch", "triton", "numba"))
+        setups.setdefault((_machine(name), file.machine.name, *core), []).append((name, file.machine))
     lines = []
     for (short, model, *_), files in setups.items():
         machines = [machine for _, machine in files]
