@@ -1,6 +1,6 @@
 """Triton and CPU tensor kernels that stand in for torch's."""
 
-from kernellab.interop.api import patch, record
+from kernellab.interop.api import patch, record, unpad
 from kernellab.ops import explain
 from kernellab.ops.attention.api import scaled_dot_product_attention, varlen_attention
 from kernellab.ops.cat.api import cat
@@ -25,6 +25,7 @@ __all__ = [
     "tril_",
     "triu",
     "triu_",
+    "unpad",
     "varlen_attention",
 ]
 __version__ = "0.1.0"

@@ -6,6 +6,7 @@ from kernellab.bench.replay import race
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Measurement, Row
 from kernellab.bench.runner import run
+from kernellab.bench.standings import Standings, race_programs
 from kernellab.bench.timing import Timing, time_calls
 
 __all__ = [
@@ -13,10 +14,12 @@ __all__ = [
     "Measurement",
     "Results",
     "Row",
+    "Standings",
     "Timing",
     "compare",
     "copy_bandwidth",
     "race",
+    "race_programs",
     "run",
     "time_calls",
 ]

@@ -1,26 +1,35 @@
-"""Times whole models with and without `kl.patch()`: `python -m kernellab.bench.end_to_end`."""
+"""Times whole models with `kl.patch()` or `kl.unpad()`: `python -m kernellab.bench.end_to_end`."""
 
 import argparse
 import importlib
+import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor, nn
 
 from kernellab.bench.devices import resolve_device
-from kernellab.bench.replay import patch_toll_us
-from kernellab.bench.timing import check_budget, time_calls
+from kernellab.bench.figures import Column, Figures
+from kernellab.bench.standings import race_programs
+from kernellab.bench.texts import DISTILGPT2, MINILM, SMOLLM, pretrained, tokenised
+from kernellab.bench.timing import check_budget
+from kernellab.bench.unpadding import measure_unpad
 from kernellab.interop.api import patch
 from kernellab.runtime.cache import forget_plans
 from kernellab.studies.transformer import Transformer
 
-_HEADER = (
-    "| Model | torch | patched | Speed-up | with new layouts | Calls to kernellab | All calls to torch |\n"
-    "|---|--:|--:|--:|--:|--:|--:|"
-)
-_SENTENCE = "The lesson counts the bytes that must move before it times any kernel at all."
+_COLUMNS = [
+    Column("Model"),
+    Column("torch, ms", 2),
+    Column("only_faster=True", 2, "×"),
+    Column("with new layouts", 2, "×"),
+    Column("Calls taken"),
+    Column("Calls left"),
+    Column("Plain patch", 2, "×"),
+]
 
 
 class Case(NamedTuple):
@@ -33,7 +42,7 @@ def own_cases(device: torch.device) -> Iterator[Case]:
     gpu = device.type == "cuda"
     dtype, width, heads = (torch.bfloat16, 1024, 16) if gpu else (torch.float32, 256, 4)
     model = Transformer(32_768 if gpu else 4096, width, heads, layers=4).to(device, dtype).eval()
-    for batch, length, steps in ((1, 32, 32), (32, 1024, 16) if gpu else (8, 256, 16)):
+    for batch, length, steps in ((1, 32, 32), (32, 1024, 16) if gpu else (4, 256, 8)):
         generate = partial(model.generate, model.prompts(batch, length), steps, top_p=0.9)
         yield Case(f"`Transformer`, {batch} × {length:,} tokens, sampling {steps} more", generate)
     batch, length = (16, 2048) if gpu else (4, 512)
@@ -42,52 +51,81 @@ def own_cases(device: torch.device) -> Iterator[Case]:
         partial(model, model.prompts(batch, length)),
     )
 
-    layer = torch.nn.TransformerEncoderLayer(
+    layer = nn.TransformerEncoderLayer(
         width, heads, 4 * width, batch_first=True, device=device, dtype=dtype
     )
     for batch, length in ((1, 32), (32, 512) if gpu else (8, 256)):
         x = torch.randn(batch, length, width, device=device, dtype=dtype)
         yield Case(f"`nn.TransformerEncoderLayer`, {batch} × {length:,} tokens", partial(layer.eval(), x))
 
+    lengths = torch.randint(8, 128, (256 if gpu else 16,), generator=torch.Generator().manual_seed(0)).tolist()
+    texts = [torch.randn(length, width, device=device, dtype=dtype) for length in lengths]
+    jagged = torch.nested.nested_tensor(texts, layout=torch.jagged)
+    yield Case(f"that layer on a jagged tensor of {len(lengths)} sequences", partial(_on_jagged, layer, jagged))
+
+
+def _on_jagged(layer: Any, x: Tensor) -> Tensor:
+    """Spelt out, as `nn.MultiheadAttention` takes no jagged tensor."""
+    attention = layer.self_attn
+    projections = zip(attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3), strict=True)
+    query, key, value = (
+        nn.functional.linear(x, *projection).unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+        for projection in projections
+    )
+    attended = nn.functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(-2)
+    x = layer.norm1(x + attention.out_proj(attended))
+    return layer.norm2(x + layer.linear2(layer.activation(layer.linear1(x))))
+
 
 def pretrained_cases(device: torch.device) -> Iterator[Case]:
+    gpu = device.type == "cuda"
+
+    def tokens(name: str, count: int, real_share: float) -> dict[str, Tensor]:
+        return {key: one.to(device) for key, one in tokenised(name, count, real_share).items()}
+
+    for name, steps in ((DISTILGPT2, 8), (SMOLLM, 4)):
+        model, label = pretrained(name, device, "ForCausalLM")
+        prompt = {key: one[:, :16] for key, one in tokens(name, 1, 1).items()}
+        options = {"min_new_tokens": steps, "max_new_tokens": steps, "pad_token_id": model.config.eos_token_id}
+        sample = partial(model.generate, **prompt, **options, do_sample=True, top_p=0.9, top_k=0)
+        yield Case(f"{label}, sampling {steps} tokens", sample)
+    model, label = pretrained(MINILM, device)
+    yield Case(f"{label}, 16 texts", partial(model, **tokens(MINILM, 16, 0.75)))
+
+    # Its router gives each token a place in its expert's queue, by a cumsum down all the tokens.
     transformers: Any = importlib.import_module("transformers")
-
-    def load(kind: Any, name: str, texts: list[str]) -> tuple[Any, Any]:
-        tokens = transformers.AutoTokenizer.from_pretrained(name)(
-            texts, return_tensors="pt", padding=len(texts) > 1
-        )
-        return kind.from_pretrained(name).to(device).eval(), tokens.to(device)
-
-    model, tokens = load(transformers.AutoModelForCausalLM, "distilbert/distilgpt2", [_SENTENCE])
-    options = {"min_new_tokens": 16, "max_new_tokens": 16, "pad_token_id": model.config.eos_token_id}
-    sample = partial(model.generate, **tokens, **options, do_sample=True, top_p=0.9, top_k=0)
-    yield Case("distilgpt2, sampling 16 tokens", sample)
-    texts = [" ".join([_SENTENCE] * (1 + number % 8)) for number in range(16)]
-    model, tokens = load(transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2", texts)
-    yield Case("all-MiniLM-L6-v2, 16 texts of mixed length", partial(model, **tokens))
+    width, batch = (1024, 256) if gpu else (128, 32)
+    config = transformers.NllbMoeConfig(
+        **{"vocab_size": 32_768, "d_model": width, "encoder_ffn_dim": 4 * width, "num_experts": 8},
+        **{"encoder_attention_heads": width // 64, "encoder_layers": 4, "decoder_layers": 0},
+    )
+    with device:
+        encoder = transformers.AutoModel.from_config(config, dtype=model.dtype).eval().get_encoder()
+    label = f"NLLB-MoE's encoder†, {width:,} wide, 4 layers, 8 experts, {batch} × 128 tokens"
+    yield Case(label, partial(encoder, tokens(MINILM, batch, 1)["input_ids"]))
 
 
-def measure(case: Case, device: torch.device, seconds: float) -> str:
-    """A line of the table. The two races are apart, as forgetting plans would slow the other patched lane."""
-    with patch() as report:
+def measure(case: Case, device: torch.device, seconds: float) -> list[Any]:
+    """A row of the table. Forgetting plans would slow the other lanes, so that race is apart."""
+    with patch(only_faster=True) as report:
         case.run()
-    patched = patch()(case.run)
+    selective, taken = patch(only_faster=True)(case.run), report.to_kernellab.total()
 
     def afresh() -> None:
         forget_plans()
-        patched()
+        selective()
 
-    warm = time_calls({"torch": case.run, "patched": patched}, device, seconds=seconds)
-    cold = time_calls({"torch": case.run, "patched": afresh}, device, seconds=seconds)
-    cells = [
-        case.name,
-        *(f"{timing.us / 1e3:,.2f}" for timing in warm.values()),
-        *(f"{race['torch'].us / race['patched'].us:.2f}×" for race in (warm, cold)),
-        f"{report.to_kernellab.total():,}",
-        f"{report.torch_calls:,}",
-    ]
-    return f"| {' | '.join(cells)} |"
+    race = partial(race_programs, device=device, seconds=seconds)
+    warm = race({"torch": case.run, "selective": selective, "plain": patch()(case.run)})
+    cold = race({"torch": case.run, "afresh": afresh}).speedup("afresh") if taken else None
+    counts = taken, report.to_torch.total()
+    return [case.name, warm.timings["torch"].us / 1e3, warm.speedup("selective"), cold, *counts, warm.speedup("plain")]
+
+
+def measure_patch(device: torch.device, seconds: float = 0.4, cases: Iterable[Case] | None = None) -> Figures:
+    cases = itertools.chain(own_cases(device), pretrained_cases(device)) if cases is None else cases
+    with torch.no_grad():
+        return Figures.of(device, _COLUMNS, (measure(case, device, seconds) for case in cases), ["transformers"])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -96,19 +134,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "--device", metavar="D", help="cpu, cuda or cuda:N (default: the GPU, if there is one)"
     )
     parser.add_argument("--seconds", metavar="S", type=float, default=0.6, help="the time for each race")
-    parser.add_argument("--pretrained", action="store_true", help="time two Hugging Face models instead")
+    parser.add_argument("--out", metavar="FILE", help="save the figures as JSON")
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument("--pretrained", action="store_true", help="patch Hugging Face models instead")
+    subject.add_argument("--unpad", action="store_true", help="unpad Hugging Face models instead")
     options = parser.parse_args(arguments)
     try:
         device = resolve_device(options.device)
         check_budget(options.seconds)
-        cases = list((pretrained_cases if options.pretrained else own_cases)(device))
+        if options.unpad:
+            figures = measure_unpad(device, options.seconds)
+        else:
+            cases = (pretrained_cases if options.pretrained else own_cases)(device)
+            figures = measure_patch(device, options.seconds, cases)
+        print(figures)
+        if options.out:
+            figures.save(options.out)
     except (ValueError, OSError, ImportError) as error:
         parser.error(str(error))
-    print(f"Times are ms, without gradients, on {device}.\n\n{_HEADER}")
-    with torch.no_grad():
-        for case in cases:
-            print(measure(case, device, options.seconds), flush=True)
-    print(f"\nA patch adds {patch_toll_us():.2f} µs to a call that it has no interest in.")
     return 0
 
 

@@ -34,6 +34,16 @@ def checkpointers(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     return ()
 
 
+def is_checkpointed(since: FrameType | None) -> bool:
+    """Whether the caller runs inside a function that will be, or is being, run again."""
+    return called_through(_ANYONES, since)
+
+
+def stops_recomputing(error: Exception) -> bool:
+    """A second run is ended by an exception, once it has made all that the first one saved."""
+    return type(error).__module__ in _TORCHS
+
+
 def called_through(modules: tuple[str, ...], since: FrameType | None) -> bool:
     frame = inspect.currentframe()
     while frame is not None and frame is not since:

@@ -10,7 +10,7 @@ import torch
 from kernellab.ops import OPERATIONS
 from kernellab.ops.operation import Operation
 
-_NAMESPACES = (torch, torch.Tensor, torch.nn.functional)
+NAMESPACES = (torch, torch.Tensor, torch.nn.functional)
 _BLOCKS = ("patch", "record")
 # Torch also takes NumPy's names for arguments.
 _SYNONYMS = {"axis": "dim", "x": "input", "a": "input"}
@@ -75,4 +75,4 @@ def _operation_names() -> dict[Any, str]:
 
 
 def _named(name: str) -> list[Callable[..., Any]]:
-    return [getattr(namespace, name) for namespace in _NAMESPACES if hasattr(namespace, name)]
+    return [getattr(namespace, name) for namespace in NAMESPACES if hasattr(namespace, name)]

@@ -19,6 +19,7 @@ from kernellab.interop.checkpoints import RECOMPUTED, called_through, checkpoint
 from kernellab.interop.composites import COMPOSITES, MULTI_HEAD_ATTENTION, attention_options, run_body
 from kernellab.interop.forms import Form, choose_operations, find_forms, with_our_names
 from kernellab.interop.layouts import as_torch_lays_it_out
+from kernellab.interop.wins import NO_TENSOR_CORES, lacks_tensor_cores
 from kernellab.ops.attention.problem import SDPA
 from kernellab.runtime.compat.torch_state import is_traced
 from kernellab.runtime.report import Report
@@ -146,23 +147,16 @@ class _Interceptor(TorchFunctionMode):
         recorders, patches = self._audiences.get(form.name) or self._find_audience(form)
         if not (recorders or patches):
             return func(*args, **kwargs)
-        refusal = form.missing or _left_to_torch(form.name, types)
+        refusal = form.missing or left_to_torch(form.name, types)
         our_kwargs = with_our_names(kwargs)
         seen = (
             [None if refusal else one._before(form, args, our_kwargs) for one in recorders]
             if recorders
             else ()
         )
-        if patches and not refusal and (modules := checkpointers(form.name, args, kwargs)):
-            innermost = next(block for block in reversed(self.open) if block.listener in patches)
-            refusal = RECOMPUTED if called_through(modules, innermost.opened_in) else ""
         if patches and not refusal:
-            try:
-                result = form.operation.function(*args, **our_kwargs)
-                if form.name == SDPA:
-                    result = as_torch_lays_it_out(result, args, kwargs)
-            except REFUSALS as error:
-                refusal = first_line(error)
+            innermost = next(block for block in reversed(self.open) if block.listener in patches)
+            result, refusal = redirect(form, args, kwargs, patches, innermost.opened_in)
         if refusal or not patches:
             result = func(*args, **kwargs)  # If the call is simply wrong, the error is torch's own.
         for patch in patches:
@@ -193,7 +187,25 @@ class _Interceptor(TorchFunctionMode):
             return run_body(func, args, kwargs)
 
 
-def _left_to_torch(name: str, types: Sequence[type]) -> str:
+def redirect(
+    form: Form, args: Any, kwargs: dict[str, Any], patches: Sequence[Listener], opened_in: FrameType | None
+) -> tuple[Any, str]:
+    """Our function's result, or else why torch must have the call."""
+    if (modules := checkpointers(form.name, args, kwargs)) and called_through(modules, opened_in):
+        return None, RECOMPUTED
+    try:
+        result = form.operation.function(*args, **with_our_names(kwargs))
+        if form.name == SDPA:
+            result = as_torch_lays_it_out(result, args, kwargs)
+    except REFUSALS as error:
+        return None, first_line(error)
+    if form.name == SDPA and lacks_tensor_cores(result):
+        for patch in patches:
+            patch._remarks[f"Attention was slow: {NO_TENSOR_CORES}."] = None
+    return result, ""
+
+
+def left_to_torch(name: str, types: Sequence[type]) -> str:
     """Why a call that our function might accept must go to torch all the same."""
     for kind in types:
         # Our functions judge a subclass with operations of its own, such as a jagged tensor, themselves.
