@@ -23,6 +23,8 @@ from kernellab.workloads.workload import tensor_specs
 # Rounding errors grow through a model, so the bar is a share of the result's largest value.
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _USUAL_TOLERANCE = 1e-4
+_MOST_INTERPRETED_BYTES = 2**21
+REFERENCE = "reference"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,28 +35,78 @@ class Program(Workload):
     make_arguments: Callable[[], tuple[Any, ...]] = field(compare=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Version(Program):
+    """A user's own version of a reference of theirs."""
+
+    reference: Callable[..., Any] = field(compare=False)
+    contender: str
+    tolerance: float | None = None
+    is_interpreted: bool = False
+    """Whether its kernels run in an interpreter, whose time says nothing."""
+
+
 def measure_program(program: Program, setup: Setup) -> Row:
     """The patched function is checked against the plain one. The floor counts its arguments and results."""
+    if isinstance(program, Version):
+        return _measure_version(program, setup)
     patched = patch()
     functions = {OURS: patched(program.function), TORCH: program.function}
     try:
         arguments, expected = _seeded_run(program, functions[TORCH], setup.device)
         actual = _seeded_run(program, functions[OURS], setup.device)[1]
-        fault = _first_difference(actual, expected, _USUAL_TOLERANCE)
+        fault = _first_difference(actual, expected, None)
         fault = fault and _first_difference(actual, expected, _tolerance_inside(program, arguments))
         functions[OURS](*arguments)  # Layouts that come again are planned, and that may compile.
     except Exception as error:
         return Row(program, "skipped" if is_out_of_memory(error) else "failed", reason_of(error))
     path = ", ".join(patched.to_kernellab) or "nothing"
-    moved = max(1, sum(tensor.numel() * tensor.itemsize for tensor in tensors_in((arguments, expected))))
+    moved = _bytes_in((arguments, expected))
     del actual, expected
     calls = {name: partial(function, *arguments) for name, function in functions.items()}
+    return _row(program, setup, moved, path, _raced(calls, setup, {OURS: fault}))
+
+
+def _measure_version(version: Version, setup: Setup) -> Row:
+    try:
+        arguments, expected = _seeded_run(version, version.reference, setup.device)
+    except Exception as error:
+        return Row(version, "skipped" if is_out_of_memory(error) else "failed", reason_of(error))
+    name, moved = version.contender, _bytes_in((arguments, expected))
+    calls, fault, untimed = {REFERENCE: partial(version.reference, *arguments)}, None, {}
+    if version.is_interpreted and moved > _MOST_INTERPRETED_BYTES:
+        untimed[name] = Measurement("skipped", "too large to be checked without a GPU")
+    else:
+        try:
+            own, actual = _seeded_run(version, version.function, setup.device)
+            fault = _first_difference(actual, expected, version.tolerance, "the reference")
+            calls = {name: partial(version.function, *own), **calls}
+            del actual
+        except Exception as error:
+            untimed[name] = Measurement("skipped" if is_out_of_memory(error) else "failed", reason_of(error))
+    del expected
+    if version.is_interpreted and calls.pop(name, None):
+        right = Measurement("skipped", "its values are right, but only a GPU can time a Triton kernel")
+        untimed[name] = Measurement("failed", fault) if fault else right
+    return _row(version, setup, moved, "", untimed | _raced(calls, setup, {name: fault}))
+
+
+def _bytes_in(values: Any) -> int:
+    return max(1, sum(tensor.numel() * tensor.itemsize for tensor in tensors_in(values)))
+
+
+def _raced(
+    calls: Mapping[str, Callable[[], Any]], setup: Setup, faults: Mapping[str, str | None]
+) -> dict[str, Measurement]:
     timings, errors = take_turns(calls, setup.device, setup.seconds)
     outcomes = {name: Measurement("failed", reason_of(error)) for name, error in errors.items()}
     for name, timing in timings.items():
-        outcomes[name] = (
-            Measurement("wrong", fault, timing) if fault and name == OURS else Measurement(timing=timing)
-        )
+        fault = faults.get(name)
+        outcomes[name] = Measurement("wrong", fault, timing) if fault else Measurement(timing=timing)
+    return outcomes
+
+
+def _row(program: Program, setup: Setup, moved: int, path: str, outcomes: Mapping[str, Measurement]) -> Row:
     floor_us = rounded(moved / setup.bandwidth_gbs / 1e3)
     return Row(program, least_bytes=moved, floor_us=floor_us, path=path, contenders=outcomes)
 
@@ -95,14 +147,24 @@ def _tolerance_inside(program: Program, arguments: tuple[Any, ...]) -> float:
     return max(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in (torch.float32, *dtypes))
 
 
-def _first_difference(actual: list[torch.Tensor], expected: list[torch.Tensor], least: float) -> str | None:
+def allowed_error(expected: torch.Tensor, share: float | None = None) -> float:
+    """A share of the largest value. By default, the dtype decides which."""
+    values = expected.values() if expected.is_nested else expected
+    if not (values.is_floating_point() or values.is_complex()) or not values.numel():
+        return 0.0
+    largest = float(values.detach().abs().nan_to_num(0, 0, 0).max())
+    return largest and largest * (_TOLERANCES.get(values.dtype, _USUAL_TOLERANCE) if share is None else share)
+
+
+def _first_difference(
+    actual: list[torch.Tensor],
+    expected: list[torch.Tensor],
+    share: float | None,
+    other: str = "the unpatched result",
+) -> str | None:
     if len(actual) != len(expected):
         return f"returned {len(actual)} tensors, expected {len(expected)}"
     for one, wanted in zip(actual, expected, strict=True):
-        values = wanted.values() if wanted.is_nested else wanted
-        inexact = values.is_floating_point() or values.is_complex()
-        largest = float(values.abs().nan_to_num(0, 0, 0).max()) if inexact and values.numel() else 0.0
-        share = max(least, _TOLERANCES.get(wanted.dtype, 0))
-        if fault := difference(one, wanted, 0, largest and largest * share):
-            return fault.replace("the reference", "the unpatched result")
+        if fault := difference(one, wanted, 0, allowed_error(wanted, share)):
+            return fault.replace("the reference", other)
     return None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernellab.lab.any_triton import tl as tl
     from kernellab.lab.any_triton import triton as triton
+    from kernellab.lab.checker.own_kernels import check_function as check_function
     from kernellab.lab.exercises.catalogue import check as check
     from kernellab.lab.exercises.catalogue import exercise as exercise
     from kernellab.lab.exercises.progress import progress as progress
@@ -31,12 +32,14 @@ if TYPE_CHECKING:
     from kernellab.lab.prediction import predict as predict
     from kernellab.lab.sweeps.sources import has_triton as has_triton
     from kernellab.lab.sweeps.sources import triton_device as triton_device
+    from kernellab.lab.tracer.on_cpu import on_cpu as on_cpu
     from kernellab.lab.views.accesses import draw_accesses as draw_accesses
     from kernellab.lab.views.compiler_view import compiled as compiled
 
 # Loaded on first use: the set-up check and the recorder must work without Matplotlib and Jupyter.
 _MODULES = {
     "check": "exercises.catalogue",
+    "check_function": "checker.own_kernels",
     "compiled": "views.compiler_view",
     "draw_accesses": "views.accesses",
     "draw_copies": "lessons.cat.memory_pictures",
@@ -50,6 +53,7 @@ _MODULES = {
     "explore_function": "figures.own_functions",
     "has_triton": "sweeps.sources",
     "measure": "figures.timings",
+    "on_cpu": "tracer.on_cpu",
     "only": "lessons.attention.attention_plots",
     "predict": "prediction",
     "profile_jagged": "lessons.attention.attention_plots",

@@ -1,70 +1,52 @@
 """The checker: every case from the smallest up, until one fails."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 from kernellab import bench
 from kernellab.lab.checker import trial
+from kernellab.lab.checker.comparing import difference
+from kernellab.lab.checker.compiling import Compiler
 from kernellab.lab.checker.exercise import Case, Exercise
+from kernellab.lab.checker.faults import Fault
+from kernellab.lab.checker.retrials import try_every_way
+from kernellab.lab.checker.slips import fault_of
 from kernellab.lab.checker.verdict import Verdict, failure
 from kernellab.lab.display.text import figure
 from kernellab.lab.sweeps import sources
 from kernellab.lab.tracer.functions import name_of, source_of, with_helpers
-from kernellab.lab.tracer.schedule import BACKWARDS, IN_ORDER, OVERTAKING, Schedule
 from kernellab.lab.tracer.tensors import named_tensors
-from kernellab.lab.tracer.trace import Trace
-from kernellab.runtime import backends
 from kernellab.runtime.report import counted
 
 
 def judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:
-    if exercise.kind == "triton" and not backends.has_triton():
-        return Verdict("not checked", "This exercise needs Triton. Compare your answer with the solution.")
     if unfinished := _unfinished(function):
         return Verdict("not solved yet", f"Replace each ... in {unfinished}, and run the cell again.")
-    cases = sorted(exercise.cases(), key=_size)
-    launches: dict[Any, Any] = {}
+    cases, compiler, broken_rule = sorted(exercise.cases(), key=_size), Compiler(), None
     for case in cases:
         if exercise.kind == "python":
             if fault := trial.try_python(exercise, function, case):
-                return failure(fault, case, exercise)
+                return failure(fault, case, exercise.outputs)
             continue
-        schedules = [IN_ORDER]
-        for schedule in schedules:
-            fault, tracer = trial.try_kernel(exercise, function, case, schedule)
-            if fault:
-                when = f" This shows when {schedule.story}, as may happen." if schedule.story else ""
-                return failure(fault._replace(message=fault.message + when), case, exercise, tracer.trace)
-            if schedule is IN_ORDER:
-                schedules += _other_orders(tracer.trace)
-        launches |= {launch.kernel: launch for launch in tracer.launches}
-    return _after_passing(
-        exercise, function, list(launches.values()), f"Right on {counted(len(cases), 'input')}."
-    )
-
-
-def _other_orders(trace: Trace) -> list[Schedule]:
-    if any(access.kind in ("atomic", "volatile read") for access in trace.accesses):
-        return [BACKWARDS, OVERTAKING]
-    return [BACKWARDS] if len(trace.programs) > trace.launches else []
-
-
-def _after_passing(
-    exercise: Exercise, function: Callable[..., Any], launches: Sequence[Any], summary: str
-) -> Verdict:
-    for launch in launches:
-        try:
-            launch.check_compiles()
-        except Exception as error:
-            message = f"The interpreter takes this kernel, but the compiler does not:\n{str(error)[-600:]}"
-            return Verdict("does not compile", message)
+        fault, tracer = try_every_way(partial(trial.try_kernel, exercise, function, case, compiler))
+        if fault:
+            return failure(fault, case, exercise.outputs, tracer.trace)
+        # A rule's complaint says that the values are right, so it waits until all of them are.
+        if not broken_rule and exercise.rule and (complaint := exercise.rule(tracer.trace, case)):
+            fault = Fault("broken rule", complaint, program=0)
+            broken_rule = failure(fault, case, exercise.outputs, tracer.trace)
+    if fault := compiler.after_passing():
+        return Verdict(fault.kind, fault.message, fault.line)
+    if broken_rule:
+        return broken_rule
+    summary = " ".join([f"Right on {counted(len(cases), 'input')}.", *compiler.remarks])
     if exercise.timed is None or sources.triton_device() != "cuda":
         return Verdict("passed", summary)
-    case, least_bytes = exercise.timed("cuda")
-    return time_on_device(exercise, function, case, least_bytes, summary)
+    return time_on_device(exercise, function, *exercise.timed("cuda"), summary)
 
 
 def time_on_device(
@@ -77,11 +59,11 @@ def time_on_device(
     try:
         function(*case.values())
         for name, output in expected.items():
-            if fault := trial.difference(name, case[name], output, exercise):
-                return failure(fault._replace(message=f"On the GPU, {fault.message}"), case, exercise)
+            if fault := difference(name, case[name], output, exercise.tolerance):
+                return failure(fault._replace(message=f"On the GPU, {fault.message}"), case, exercise.outputs)
         us = bench.time_calls({"": lambda: function(*case.values())}, device)[""].us
     except Exception as error:
-        return failure(trial.fault_of(error, function), case, exercise)
+        return failure(fault_of(error), case, exercise.outputs)
     floor_us = least_bytes / sources.bandwidth(device, torch.get_num_threads()) / 1e3
     speed = f"A large input takes {figure(us)} µs, and its floor is {figure(floor_us)} µs"
     share = floor_us / us

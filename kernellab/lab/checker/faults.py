@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernellab.lab.tracer.trace import Access, Region, Trace, View
+from kernellab.lab.tracer.trace import Access, Race, Region, Trace
 from kernellab.runtime.report import counted
 
 
@@ -15,13 +15,17 @@ class Fault(NamedTuple):
     line: str = ""
     program: int | None = None
     """The one whose access picture shows it."""
-    values: tuple[Any, Any] | None = None
-    """Or the tensors to draw: what came, and what was expected."""
+    values: tuple[Any, Any, tuple[float, float]] | None = None
+    """Or the tensors to draw: what came and what was expected, with the tolerance."""
 
 
-def access_faults(trace: Trace, inputs: Collection[str]) -> Iterator[Fault]:
-    """`inputs` names the tensors that must not be written."""
-    owned = {number: trace.regions[number].owned() for number in {a.region for a in trace.accesses}}
+def access_faults(trace: Trace, given: Collection[str], outputs: Collection[str]) -> Iterator[Fault]:
+    """`given` names the call's tensors, whose gaps are out of bounds. Only `outputs` may be written."""
+    owned = {
+        number: region.owned() if region.views[0].name in given else np.ones(region.size, bool)
+        for number, region in ((at, trace.regions[at]) for at in {access.region for access in trace.accesses})
+    }
+    inputs = set(given) - set(outputs)
     for access in trace.accesses:
         region, who = trace.regions[access.region], str(trace.programs[access.program])
         verb = "read" if access.kind.endswith("read") else "write"
@@ -33,38 +37,24 @@ def access_faults(trace: Trace, inputs: Collection[str]) -> Iterator[Fault]:
         elif verb == "write":
             for view in (view for view in region.views if view.name in inputs):
                 if len(hit := np.intersect1d(view.offsets(), access.offsets)):
-                    message = f"{_element(view, hit[0])} is an input, and {who} writes to it."
+                    message = f"{region.element(hit[0])} is an input, and {who} writes to it."
                     yield Fault("changed input", message, access.line, access.program)
-    yield from _races(trace)
     yield from _stale_waits(trace)
+    yield from (race_fault(trace, race) for race in trace.races)
+
+
+def race_fault(trace: Trace, race: Race) -> Fault:
+    return Fault(race.kind, trace.describe(race), race.later.line, race.later.program)
 
 
 def unwritten(trace: Trace, name: str) -> Fault | None:
-    view = next((view for region in trace.regions for view in region.views if view.name == name), None)
-    if view is None:
-        return None
-    written = [access.touched() for access in trace.select(name) if not access.kind.endswith("read")]
-    missed = np.setdiff1d(view.offsets(), np.concatenate([[], *written]))
-    if not len(missed):
-        return None
-    share = f"Unwritten: {len(missed):,} of {view.offsets().size:,}."
-    return Fault("unwritten output", f"No program writes {_element(view, missed[0])}. {share}")
-
-
-def _races(trace: Trace) -> Iterator[Fault]:
-    writers: dict[tuple[int, int], Any] = {}
-    for access in trace.select(kind="write"):
-        region, touched = trace.regions[access.region], access.touched()
-        key = trace.programs[access.program].launch, access.region
-        if key not in writers:
-            writers[key] = np.full(region.size, -1)
-        earlier = writers[key][touched]
-        if len(clashes := np.flatnonzero((earlier >= 0) & (earlier != access.program))):
-            first, second = (trace.programs[at] for at in sorted((earlier[clashes[0]], access.program)))
-            element = _element(region.views[0], touched[clashes[0]])
-            message = f"Both {first} and {second} write {element}. A GPU runs them in no promised order."
-            yield Fault("two writers", message, access.line, access.program)
-        writers[key][touched] = access.program
+    for region in trace.regions:
+        for view in (view for view in region.views if view.name == name):
+            written = [access.touched() for access in trace.select(name) if not access.kind.endswith("read")]
+            if len(missed := np.setdiff1d(view.offsets(), np.concatenate([[], *written]))):
+                share = f"Unwritten: {len(missed):,} of {view.offsets().size:,}."
+                return Fault("unwritten output", f"No program writes {region.element(missed[0])}. {share}")
+    return None
 
 
 def _stale_waits(trace: Trace) -> Iterator[Fault]:
@@ -85,12 +75,6 @@ def _stale_waits(trace: Trace) -> Iterator[Fault]:
                         "a cached value each time. Load with volatile=True, or use an atomic."
                     )
                     yield Fault("endless wait", message, poll.line, poll.program)
-
-
-def _element(view: View, offset: int) -> str:
-    found = np.argwhere(view.offsets() == offset - (offset - view.first) % view.itemsize)
-    name = view.name or "scratch"
-    return f"{name}[{', '.join(map(str, found[0]))}]" if found.size else f"an element of {name}"
 
 
 def _where(region: Region, offsets: Any) -> str:

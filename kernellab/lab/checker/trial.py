@@ -1,21 +1,26 @@
 """Trying a learner's function on one case."""
 
 import copy
-import math
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
+from kernellab.lab.checker.comparing import changed_input, difference
+from kernellab.lab.checker.compiling import Compiler
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.faults import Fault, access_faults, unwritten
-from kernellab.lab.tracer.functions import plain_function
+from kernellab.lab.checker.retrials import Outcome
+from kernellab.lab.checker.slips import fault_of
+from kernellab.lab.tracer.conditions import Conditions
 from kernellab.lab.tracer.running import Tracer
-from kernellab.lab.tracer.schedule import Schedule
 from kernellab.lab.tracer.stops import Stop, bounded_python
 from kernellab.lab.tracer.tensors import is_plain, isolated, named_tensors
+
+_HOW_TO_WRITE = {
+    "pointers": "What a kernel returns is lost: it must assign to {0}[...].",
+    "triton": "What a kernel returns or assigns is lost: it must call tl.store({0} + ..., values).",
+}
 
 
 def try_python(exercise: Exercise, function: Callable[..., Any], case: Case) -> Fault | None:
@@ -24,28 +29,37 @@ def try_python(exercise: Exercise, function: Callable[..., Any], case: Case) -> 
         with bounded_python(function):
             answer = function(*given.values())
     except (Stop, Exception, SystemExit) as error:
-        return fault_of(error, function)
-    return _changed(case, given, ()) or difference("the answer", answer, exercise.reference(**case), exercise)
+        return fault_of(error)
+    expected = exercise.reference(**case)
+    return changed_input(case, given, ()) or difference("the answer", answer, expected, exercise.tolerance)
 
 
 def try_kernel(
-    exercise: Exercise, function: Callable[..., Any], case: Case, schedule: Schedule
-) -> tuple[Fault | None, Tracer]:
-    given, tracer = isolated(dict(case)), Tracer(schedule, poisons=True)
+    exercise: Exercise, function: Callable[..., Any], case: Case, compiler: Compiler, conditions: Conditions
+) -> Outcome:
+    given, tracer = isolated(dict(case)), Tracer(conditions, strict=True)
     poison_outputs(exercise, given)
     stopped = None
     try:
         if exercise.kind == "triton":
             tracer.call(function, tuple(given.values()), {}, names=given)
         else:
-            tracer.call_with_pointers(
-                function, given, exercise.programs(**case) if exercise.programs else None
-            )
+            programs = exercise.programs(**case) if exercise.programs else None
+            tracer.call_with_pointers(function, given, programs)
     except (Stop, Exception, SystemExit) as error:
-        stopped = fault_of(error, function)
-    inputs = [name for name, _ in named_tensors(case) if name not in exercise.outputs]
-    fault = next(access_faults(tracer.trace, inputs), stopped) or _changed(case, given, exercise.outputs)
+        stopped = fault_of(error)
+    names = [name for name, _ in named_tensors(case)]
+    fault = first_fault(tracer, compiler, stopped, access_faults(tracer.trace, names, exercise.outputs))
+    fault = fault or changed_input(case, given, exercise.outputs)
     return fault or _judge_outputs(exercise, case, given, tracer), tracer
+
+
+def first_fault(
+    tracer: Tracer, compiler: Compiler, stopped: Fault | None, seen: Iterator[Fault]
+) -> Fault | None:
+    """Of a run, before its values count. A loop with no end stays one, whatever the compiler says."""
+    refusal = None if stopped and stopped.kind == "endless loop" else compiler.read(tracer.launches)
+    return refusal or next(seen, stopped)
 
 
 def poison_outputs(exercise: Exercise, case: Case) -> None:
@@ -59,74 +73,30 @@ def expected_outputs(exercise: Exercise, case: Case) -> dict[str, torch.Tensor]:
 
 
 def _judge_outputs(exercise: Exercise, case: Case, given: Case, tracer: Tracer) -> Fault | None:
-    for function, name in tracer.memory.copied:
-        return Fault(
-            "broken rule", f"The kernels must do the work, but torch's {function} makes values from {name}."
-        )
+    # In its trials, an autotuner saves, restores and clears tensors with torch.
+    memory, is_tuning = tracer.memory, tracer.conditions.trials
+    if memory.torch_work and not is_tuning:
+        return Fault("broken rule", f"The kernels must do the work, but {memory.torch_work[0]}.")
     for name, expected in expected_outputs(exercise, case).items():
-        if not exercise.in_place and (fault := unwritten(tracer.trace, name)):
-            return fault._replace(values=(given[name], expected))
-        if fault := difference(name, given[name], expected, exercise):
-            return fault
-    complaint = exercise.rule(tracer.trace, case) if exercise.rule else None
-    return Fault("broken rule", complaint, program=0) if complaint else None
-
-
-def _changed(case: Case, given: Case, outputs: Any) -> Fault | None:
-    after = dict(named_tensors(given))
-    for name, before in named_tensors(case):
-        now = after.get(name)
-        if (
-            name not in outputs
-            and now is not None
-            and now.shape == before.shape
-            and mismatches(now, before).any()
-        ):
-            return Fault("changed input", f"{name} is an input, and it has changed.", values=(now, before))
+        wrong = difference(name, given[name], expected, exercise.tolerance)
+        missed = None if exercise.in_place else unwritten(tracer.trace, name)
+        # Clearing an output that the kernels then add to is no work.
+        if name in memory.cleared and (missed or exercise.in_place) and not wrong and not is_tuning:
+            work = f"torch's {memory.cleared[name]} writes a part of {name}"
+            return Fault("broken rule", f"The kernels must do the work, but {work}.")
+        if missed:
+            message = f"{missed.message} {_why_unwritten(exercise, name, tracer)}".rstrip()
+            return missed._replace(message=message, values=(given[name], expected, exercise.tolerance))
+        if wrong:
+            return wrong
     return None
 
 
-def mismatches(got: torch.Tensor, expected: torch.Tensor, tolerance: tuple[float, float] = (0, 0)) -> Any:
-    """NaN matches only where NaN is expected."""
-    return ~torch.isclose(got.detach().double(), expected.double(), *tolerance, equal_nan=True)
-
-
-def difference(name: str, got: Any, expected: Any, exercise: Exercise) -> Fault | None:
-    if isinstance(expected, list | tuple) and isinstance(got, list | tuple) and len(got) == len(expected):
-        parts = enumerate(zip(got, expected, strict=True))
-        return next(filter(None, (difference(f"{name}[{at}]", *pair, exercise) for at, pair in parts)), None)
-    if isinstance(expected, float | int) and isinstance(got, float | int | np.number | np.bool_):
-        relative, absolute = exercise.tolerance if isinstance(expected, float) else (0, 0)
-        if got == expected or abs(got - expected) <= absolute + relative * abs(expected) < math.inf:
-            return None
-    elif is_plain(expected) and is_plain(got) and got.shape == expected.shape:
-        wrong = mismatches(got, expected, exercise.tolerance)
-        if not wrong.any():
-            return None
-        at = tuple(wrong.nonzero()[0].tolist())
-        message = (
-            f"{name}{list(at)} is {got[at].item():g}, and should be {expected[at].item():g}. "
-            f"Wrong: {int(wrong.sum()):,} of {wrong.numel():,}."
-        )
-        return Fault("wrong value", message, values=(got, expected))
-    elif type(got) is type(expected) and not is_plain(got) and got == expected:
-        return None
-    return Fault("wrong value", f"Expected {name} to be {_brief(expected)}, but it is {_brief(got)}.")
-
-
-def _brief(value: Any) -> str:
-    return f"a tensor of shape {tuple(value.shape)}" if is_plain(value) else repr(value)[:200]
-
-
-def fault_of(error: BaseException, function: Callable[..., Any]) -> Fault:
-    """With the last line of the learner's own that the error went through."""
-    if isinstance(error, Stop):
-        return Fault(error.kind, error.message, error.line)
-    code = plain_function(function)
-    frames = [
-        pair
-        for pair in traceback.walk_tb(error.__traceback__)
-        if code and pair[0].f_globals is code.__globals__
-    ]
-    line = traceback.StackSummary.extract(frames)[-1].line if frames else ""
-    return Fault("error", f"{type(error).__name__}: {str(error).strip()[-600:]}", line or "")
+def _why_unwritten(exercise: Exercise, name: str, tracer: Tracer) -> str:
+    if exercise.kind == "triton" and not tracer.launches:
+        return "No kernel was launched: write kernel[grid](...), with its arguments."
+    if not tracer.trace.programs:
+        return "The grid has no programs: round their number up, with triton.cdiv."
+    if all(access.kind.endswith("read") for access in tracer.trace.accesses):
+        return _HOW_TO_WRITE[exercise.kind].format(name)
+    return ""

@@ -1,7 +1,7 @@
 """What the checker says, with the input that failed and a picture of what differs."""
 
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
 from html import escape
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernellab.lab.checker.exercise import Case, Exercise
+from kernellab.lab.checker.comparing import mismatches
+from kernellab.lab.checker.exercise import Case
 from kernellab.lab.checker.faults import Fault
-from kernellab.lab.checker.trial import mismatches
 from kernellab.lab.display.cells import canvas, draw_caption, draw_cell, inches
 from kernellab.lab.display.style import Picture, drawing
 from kernellab.lab.display.text import html, html_block
@@ -24,6 +24,7 @@ _BORDERS = {"passed": "#009E73", "not solved yet": "#999999", "not checked": "#9
 _FAILED = "#D55E00"
 _WINDOW_ROWS, _WINDOW_COLUMNS = 8, 12
 _MOST_DRAWN_BYTES = 2**22
+_WITHOUT_A_PICTURE = ("error", "endless loop", "does not compile", "not checked")
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,15 +66,15 @@ class Verdict:
         return html_block(f'<div style="border-left:4px solid {border};padding:2px 10px">{body}</div>')
 
 
-def failure(fault: Fault, case: Case, exercise: Exercise, trace: Trace | None = None) -> Verdict:
+def failure(fault: Fault, case: Case, outputs: Collection[str], trace: Trace | None = None) -> Verdict:
     draw = None
     if fault.values:
-        draw = partial(_draw_values, *fault.values, exercise.tolerance)
-    elif trace and fault.kind not in ("error", "endless loop") and _drawable(trace):
+        draw = partial(_draw_values, *fault.values)
+    elif trace and fault.kind not in _WITHOUT_A_PICTURE and _drawable(trace):
         program = trace.accesses[-1].program if fault.program is None else fault.program
         draw = partial(_draw_trace, trace, fault.kind.capitalize(), program)
     # A wrong value may come from the inputs' values. Every other fault comes from their layouts.
-    telling = set(case) - set(exercise.outputs) if fault.values else set()
+    telling = set(case) - set(outputs) if fault.values else set()
     described = "\n".join(f"{name}: {_described(value, name in telling)}" for name, value in case.items())
     return Verdict(fault.kind, fault.message, fault.line, described, draw=draw)
 

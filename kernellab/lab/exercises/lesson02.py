@@ -11,7 +11,8 @@ import torch
 from kernellab.lab.any_triton import tl, triton
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.inputs import LAYOUTS, blank, numbered
-from kernellab.lab.checker.rules import one_launch
+from kernellab.lab.checker.rules import block_by_block, each_takes
+from kernellab.lab.tracer.trace import Trace
 
 
 def offset_of(number: int, sizes: Sequence[int], strides: Sequence[int]) -> int:
@@ -55,6 +56,13 @@ def copy_vector(out, x, block):
 def _vectors() -> Iterator[Case]:
     for count, layout in product((0, 1, 5, 16, 17, 40), ("contiguous", "misaligned", "sliced")):
         yield {"out": blank([count], "misaligned"), "x": numbered([count], layout), "block": 16}
+    yield {"out": blank([2100]), "x": numbered([2100]) % 251, "block": 1024}
+
+
+def _one_block_each(trace: Trace, case: Case) -> str | None:
+    """An autotuner may choose another size than `block`."""
+    lanes = (len(store.offsets) + len(store.masked) for store in trace.select("out"))
+    return each_takes(trace, "out", max(case.get("block", 0), *lanes, 0))
 
 
 def _long_vector(device: str) -> tuple[Case, int]:
@@ -137,6 +145,7 @@ EXERCISES = (
         cases=_tensors,
         reference=lambda out, x: x,
         programs=lambda out, x: math.ceil(x.numel() / 8),
+        rule=lambda trace, case: each_takes(trace, "out", 8),
     ),
     Exercise(
         name="copy-vector",
@@ -156,6 +165,7 @@ EXERCISES = (
         """,
         cases=_vectors,
         reference=lambda out, x, block: x,
+        rule=_one_block_each,
         timed=_long_vector,
     ),
     Exercise(
@@ -191,7 +201,7 @@ EXERCISES = (
         """,
         cases=_stacks,
         reference=lambda out, inputs, block: torch.cat(inputs),
-        rule=one_launch,
+        rule=block_by_block,
         timed=_large_stack,
     ),
 )

@@ -11,7 +11,7 @@ import torch
 from kernellab.lab.any_triton import tl, triton
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.inputs import LAYOUTS, blank, numbered
-from kernellab.lab.checker.rules import one_launch
+from kernellab.lab.checker.rules import block_by_block, each_takes
 from kernellab.lab.tracer.trace import Trace
 from kernellab.ops import OPERATIONS
 
@@ -68,7 +68,7 @@ def _two_runs_a_row(trace: Trace, case: Case) -> str | None:
     writers = [access.program for access in trace.select("out", "write")]
     if any(writers.count(program) > 2 for program in writers):
         return "The values are right, but a row takes more than two assignments."
-    return _reads_only_the_kept(trace, case)
+    return _reads_only_the_kept(trace, case) or each_takes(trace, "out", case["x"].shape[1])
 
 
 @triton.jit
@@ -94,7 +94,9 @@ def _writes_only_zeros(trace: Trace, case: Case) -> str | None:
     x = case["x"]
     moved = trace.traffic("x").asked // x.itemsize
     zeros = int((x.tril(case["diagonal"]) == 0).sum())
-    return f"The values are right, but you move {moved} elements to zero {zeros}." if moved > zeros else None
+    if moved > zeros:
+        return f"The values are right, but you move {moved} elements to zero {zeros}."
+    return each_takes(trace, "x", case["block"])
 
 
 def _large_matrix(device: str) -> tuple[Case, int]:
@@ -129,7 +131,7 @@ def _batches() -> Iterator[Case]:
 def _no_cliff(trace: Trace, case: Case) -> str | None:
     if any(len(program.place) > 1 for program in trace.programs):
         return "The values are right, but the grid has a second axis, and that ends at 65,535."
-    return one_launch(trace, case) or _reads_only_the_kept(trace, case)
+    return block_by_block(trace, case) or _reads_only_the_kept(trace, case)
 
 
 def _large_batch(device: str) -> tuple[Case, int]:

@@ -10,7 +10,7 @@ import torch
 from kernellab.lab.any_triton import tl, triton
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.inputs import LAYOUTS, blank, numbered
-from kernellab.lab.checker.rules import one_launch
+from kernellab.lab.checker.rules import block_by_block, each_takes, one_launch
 from kernellab.lab.tracer.trace import Trace
 
 Stretch = tuple[int, bool]
@@ -77,6 +77,17 @@ def _one_pass(trace: Trace, case: Case) -> str | None:
     if read > x.numel():
         return f"The values are right, but you read {read} elements of x, which has {x.numel()}."
     return one_launch(trace, case)
+
+
+def _tile_by_tile(trace: Trace, case: Case) -> str | None:
+    widest = max((len(load.offsets) for load in trace.select("x")), default=0)
+    if widest > (tile := case["tile_rows"] * case["block"]):
+        return f"The values are right, but one load takes {widest} elements, and a tile has {tile}."
+    return _one_pass(trace, case) or each_takes(trace, "out", len(case["x"]) * case["block"])
+
+
+def _one_pass_in_blocks(trace: Trace, case: Case) -> str | None:
+    return _one_pass(trace, case) or block_by_block(trace, case) or each_takes(trace, "x", case["block"])
 
 
 def _large(shape: tuple[int, ...], device: str, **sizes: int) -> tuple[dict[str, Any], int]:
@@ -180,7 +191,7 @@ EXERCISES = (
         """,
         cases=_matrices,
         reference=lambda out, x, tile_rows, block: x.cumsum(0),
-        rule=_one_pass,
+        rule=_tile_by_tile,
         timed=lambda device: _large((4096, 16_384), device, tile_rows=32, block=32),
     ),
     Exercise(
@@ -206,7 +217,7 @@ EXERCISES = (
         """,
         cases=_vectors,
         reference=lambda out, x, block: x.cumsum(0),
-        rule=_one_pass,
+        rule=_one_pass_in_blocks,
         timed=lambda device: _large((2**24,), device, block=4096),
     ),
 )

@@ -11,7 +11,7 @@ import torch
 from kernellab.lab.any_triton import tl, triton
 from kernellab.lab.checker.exercise import Case, Exercise
 from kernellab.lab.checker.inputs import LAYOUTS, blank, laid_out
-from kernellab.lab.checker.rules import one_launch
+from kernellab.lab.checker.rules import each_takes, one_launch
 from kernellab.lab.lessons.attention.storage_verdicts import Storage
 from kernellab.lab.tracer.trace import Trace
 from kernellab.ops.attention.reference import sdpa_reference
@@ -123,11 +123,11 @@ def causal_attention(out, query, key, value, offsets, longest, block):
     causal_kernel[grid](out, query, key, value, offsets, query.stride(), DIM=query.shape[1], BLOCK=block)
 
 
-def _batch(lengths: Sequence[int], layout: str, device: str = "cpu") -> Case:
+def _batch(lengths: Sequence[int], layout: str, device: str = "cpu", sharpness: float = 50) -> Case:
     shape = (sum(lengths), _DIM)
     # Scores reach the hundreds, where a softmax that does not subtract its peak overflows.
     waves = torch.arange(3.0 * math.prod(shape), device=device).view(3, *shape).mul(0.7).sin()
-    query, key, value = (laid_out(wave * size, layout) for wave, size in zip(waves, (50, 1, 1), strict=True))
+    query, key, value = (laid_out(waves[at] * size, layout) for at, size in enumerate((sharpness, 1, 1)))
     offsets = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device)
     inputs = {"query": query, "key": key, "value": value, "offsets": offsets}
     return {"out": torch.zeros(shape, device=device), **inputs, "longest": max(lengths), "block": 16}
@@ -136,6 +136,9 @@ def _batch(lengths: Sequence[int], layout: str, device: str = "cpu") -> Case:
 def _batches() -> Iterator[Case]:
     yield from (_batch((2, 0, 3), layout) for layout in LAYOUTS)
     yield from (_batch(lengths, "contiguous") for lengths in ((0,), (1,), (16,), (35, 3)))
+    # With such scores one key takes nearly all the weight. With mild ones, every key that is seen shows.
+    yield _batch((2, 3), "contiguous", sharpness=0.3)
+    yield _batch((5, 0, 17, 34), "transposed", sharpness=0.3)
 
 
 def _causal(query: Any, key: Any, value: Any, offsets: torch.Tensor, **_: Any) -> torch.Tensor:
@@ -149,7 +152,7 @@ def _skips_the_future(trace: Trace, case: Case) -> str | None:
     needed = sum(min(first + block, length) for length in lengths for first in range(0, length, block))
     if read > needed:
         return f"The values are right, but you load {read} keys where the tiles can see {needed}."
-    return one_launch(trace, case)
+    return one_launch(trace, case) or each_takes(trace, "out", block * _DIM)
 
 
 def _many_sentences(device: str) -> tuple[Case, int]:

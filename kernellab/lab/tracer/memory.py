@@ -1,5 +1,6 @@
 """The storages that a traced call may touch, and which of them an address belongs to."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from kernellab.lab.tracer import torch_work
 from kernellab.lab.tracer.tensors import MARGIN, is_plain
 from kernellab.lab.tracer.trace import Region, View
 
@@ -21,8 +23,10 @@ class Memory(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.copied: list[tuple[str, str]] = []
-        """Each torch function that made new values from a named floating tensor, with that name."""
+        self.torch_work: list[str] = []
+        """In words, each time that torch wrote to a named tensor, or made values from a floating one."""
+        self.cleared: dict[str, str] = {}
+        """For each named tensor that torch only cleared, the function that did."""
         # Region 0 takes the addresses near null, which is where an empty tensor points.
         self.regions = [Region(0, [_NOWHERE])]
         self._storages: list[Any] = [None]
@@ -41,15 +45,19 @@ class Memory(TorchFunctionMode):
         for value in (*args[:1], result):
             if type(value) is torch.Tensor:
                 self.add(value)
-        if args and is_plain(args[0]) and is_plain(result):
-            self._note_copy(getattr(function, "__name__", ""), args[0], result)
+        self._note_work(getattr(function, "__name__", ""), args, kwargs or {}, result)
         return result
 
-    def _note_copy(self, function: str, source: torch.Tensor, result: torch.Tensor) -> None:
-        allocates = function.startswith("new_") or function.endswith("_like")
-        number = self.add(source)
-        if source.is_floating_point() and not allocates and number in self._named - {self.add(result)}:
-            self.copied.append((function, self.regions[number].name))
+    def _note_work(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
+        shown = function.strip("_") if function.startswith("__") else function
+        for number in self._named.intersection(map(self.add, torch_work.written(function, args, kwargs))):
+            if torch_work.clears(function, args):
+                self.cleared |= dict.fromkeys((view.name for view in self.regions[number].views), shown)
+            else:
+                self.torch_work.append(f"torch's {shown} writes to {self.regions[number].name}")
+        for source in torch_work.read(function, args, kwargs, result):
+            if source.is_floating_point() and (number := self.add(source)) in self._named:
+                self.torch_work.append(f"torch's {shown} makes values from {self.regions[number].name}")
 
     def add(self, tensor: torch.Tensor, name: str = "") -> int:
         """A name makes the tensor one of its region's views. Gives the region's number."""
@@ -77,8 +85,10 @@ class Memory(TorchFunctionMode):
         if inside and not self.regions[number].views[0].name:
             self.regions[number].views[0] = self.regions[number].views[0]._replace(name=name)
 
-    def split(self, addresses: Any, mask: Any, width: int) -> tuple[Any, Iterator[tuple[int, Any, Any, Any]]]:
-        """The lanes that may go ahead; and by region, the offsets of those, of masked ones and of strays."""
+    def split(self, addresses: Any, mask: Any, width: int) -> tuple[Any, Iterator[tuple[Any, ...]]]:
+        """The lanes that may go ahead; and by region, their numbers and their offsets, and the offsets of
+        masked lanes and of strays.
+        """
         numbers, inside = self._locate(addresses, width)
         allowed = mask & inside
         # Lanes that touch nothing count for the tensor that their neighbours touch.
@@ -86,12 +96,19 @@ class Memory(TorchFunctionMode):
         home = int(anchors[0]) if len(anchors) else self._nearest(int(addresses[mask.argmax()]))
         numbers = np.where(allowed, numbers, home)
 
-        def parts() -> Iterator[tuple[int, Any, Any, Any]]:
+        def parts() -> Iterator[tuple[Any, ...]]:
             for number in np.unique(numbers).tolist():
                 offsets, mine = addresses - self._start(number), numbers == number
-                yield number, offsets[mine & allowed], offsets[mine & ~mask], offsets[mine & mask & ~inside]
+                lanes = np.flatnonzero(mine & allowed)
+                yield number, lanes, offsets[lanes], offsets[mine & ~mask], offsets[mine & mask & ~inside]
 
         return allowed, parts()
+
+    def contents(self, number: int) -> Any:
+        """A region's bytes themselves, as an array."""
+        return np.frombuffer(
+            (ctypes.c_uint8 * self.regions[number].size).from_address(self._start(number)), np.uint8
+        )
 
     def _start(self, number: int) -> int:
         return self._storages[number].data_ptr() if number else 0

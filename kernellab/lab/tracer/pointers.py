@@ -30,7 +30,26 @@ class Pointer:
         return values if isinstance(where, slice) else values[0]
 
     def __setitem__(self, where: int | slice, values: Any) -> None:
-        self._memory[self._places("write", where)] = values
+        if isinstance(values, Pointer):
+            raise TypeError(
+                "a pointer is only an address, and cannot be stored: read its values first, "
+                "as in out[a:b] = x[c:d] for a run or out[i] = x[j] for one element"
+            )
+        places = self._places("write", where)
+        if np.ndim(values) and len(values) != len(places):
+            raise ValueError(
+                f"the left side has {len(places)} places, and the right side {len(values)} values: "
+                "a run p[start:stop] has stop - start elements"
+            )
+        self._memory[places] = values
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a pointer is no tensor, and has no .{name}: it has only .shape and .strides")
+
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError("a pointer is only an address: read a value with p[offset], and compute with that")
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __lt__ = __gt__ = __add__
 
     def __len__(self) -> NoReturn:
         raise TypeError("a pointer has no length and no end: take the tensor's sizes from its `shape`")

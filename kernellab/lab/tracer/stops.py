@@ -9,7 +9,7 @@ from typing import Any
 
 from kernellab.lab.tracer.functions import plain_function
 
-_MOST_TURNS_IN_PYTHON = 200_000
+MOST_TURNS_IN_PYTHON = 200_000
 MOST_TURNS_IN_A_PROGRAM = 5_000
 
 
@@ -25,14 +25,16 @@ def line_of(frame: FrameType) -> str:
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
 
 
-def bounded_python(function: Callable[..., Any]) -> AbstractContextManager[None]:
+def bounded_python(
+    function: Callable[..., Any], most: float = MOST_TURNS_IN_PYTHON
+) -> AbstractContextManager[None]:
     code = plain_function(function)
-    return bounded_loops(code.__globals__ if code else None, _MOST_TURNS_IN_PYTHON)
+    return bounded_loops(code.__globals__ if code else None, most)
 
 
 @contextmanager
 def bounded_loops(
-    namespace: dict[str, Any] | None, most: int, poll: Callable[[], None] = lambda: None
+    namespace: dict[str, Any] | None, most: float, poll: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """In this thread, stop a function of that namespace whose loops turn more than `most` times.
 

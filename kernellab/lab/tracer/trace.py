@@ -44,6 +44,14 @@ class Region:
             owned[bytes_at(view.offsets().ravel(), view.itemsize)] = True
         return owned
 
+    def element(self, offset: int) -> str:
+        """The name of the one that holds this byte, such as `x[2, 3]`."""
+        for view in self.views:
+            found = np.argwhere(view.offsets() == offset - (offset - view.first) % view.itemsize)
+            if len(found):
+                return f"{view.name or 'scratch'}[{', '.join(map(str, found[0]))}]".removesuffix("[]")
+        return f"an element of {self.name}"
+
 
 class Program(NamedTuple):
     launch: int
@@ -75,6 +83,19 @@ class Access(NamedTuple):
         return bytes_at(distinct(self.offsets), self.width)
 
 
+class Race(NamedTuple):
+    """Two accesses to the same bytes, at least one of them a write, that nothing orders."""
+
+    kind: str
+    story: str
+    """A template for `Trace.describe`, as tensors get their last names only when the call has ended."""
+    earlier: Access
+    later: Access
+    touched: Any
+    harmless: bool = False
+    """Whether both are stores, of the same value."""
+
+
 class Traffic(NamedTuple):
     asked: int
     """Bytes, with those that several lanes of one access share counted once."""
@@ -97,6 +118,7 @@ class Trace:
     regions: list[Region] = field(default_factory=list)
     programs: list[Program] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
 
     @property
     def launches(self) -> int:
@@ -112,6 +134,18 @@ class Trace:
 
     def traffic(self, name: str | None = None, kind: str | None = None) -> Traffic:
         return Traffic.of(self.select(name, kind))
+
+    def describe(self, race: Race) -> str:
+        sides = race.earlier, race.later
+        first, second = sorted(self.programs[access.program] for access in sides)
+        writer, reader = (
+            self.programs[a.program] for a in sorted(sides, key=lambda a: a.kind.endswith("read"))
+        )
+        earlier, later = ("loads" if access.kind.endswith("read") else "stores to" for access in sides)
+        element = self.regions[race.later.region].element(int(race.touched[0]))
+        names = {"first": first, "second": second, "writer": writer, "reader": reader}
+        text = race.story.format(**names, earlier=earlier, later=later, element=element)
+        return text[0].upper() + text[1:]
 
     def to_document(self) -> dict[str, Any]:
         """For JSON. Offsets are stored as steps, which pack well."""

@@ -17,7 +17,7 @@ from kernellab.runtime.backends import has_triton
 from kernellab.runtime.tables import html_table, text_table
 
 if TYPE_CHECKING:
-    from kernellab.runtime.gpu.watching import Launch
+    from kernellab.runtime.gpu.launches import Launch
 
 _CARDS = {"T4": 75, "A100": 80, "H100": 90}
 _MOST_KERNELS = 4
@@ -139,11 +139,11 @@ def _launches(call: Call) -> list["Launch"]:
 
 
 def _compile(launches: Sequence["Launch"], card: str) -> list[MachineCode]:
-    from kernellab.runtime.gpu.watching import disassembly
+    from kernellab.runtime.gpu.specialising import compile_launch, disassembly
 
     distinct: dict[str, Any] = {}
     for launch in {id(launch.variant or launch): launch for launch in launches}.values():
-        kernel = launch.compile(_CARDS[card])
+        kernel = compile_launch(launch, _CARDS[card])
         distinct[kernel.hash] = kernel
         if len(distinct) > _MOST_KERNELS:
             raise ValueError(f"compiled(): the call launches over {_MOST_KERNELS} different kernels")

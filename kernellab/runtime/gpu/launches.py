@@ -44,6 +44,8 @@ class Launch:
     """By name, with options such as `num_warps` among them."""
     variant: Any = None
     """Only the package's own launches have one."""
+    config: str = ""
+    """In words, the configuration that an autotuner gave it."""
 
     def values(self) -> Iterator[tuple[str, Any]]:
         """The arguments as tensors and Python's numbers, with tuples flattened."""
