@@ -6,6 +6,7 @@ import nbformat
 import pytest
 
 from kernellab.lab.execute import WIDGET, execute
+from kernellab.lab.exercises.catalogue import exercise
 from kernellab.resources import NOTEBOOKS
 
 PATHS = sorted(NOTEBOOKS.glob("*.ipynb"))
@@ -13,6 +14,7 @@ each_notebook = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.ste
 
 LOCAL_PATH = re.compile(r"(?<![\w.<:/])/(?:\w[\w.-]*/)+\w|\b[A-Za-z]:\\|site-packages")
 ANSWER = re.compile(r"<details>.*?</details>", re.DOTALL)
+DOTTED_NAME = re.compile(r"(?<![\w./])(?:math|torch|tl|triton|kl|lab|bench|pr\d+)(?:\.[A-Za-z_]\w*)+")
 
 
 def read(path):
@@ -32,6 +34,35 @@ def text_of(output):
     return output.get("text", "") + "".join(data[kind] for kind in data if kind.startswith("text/"))
 
 
+def exercises(notebook):
+    code = "\n".join(cell.source for cell in cells(notebook, "code"))
+    return list(map(exercise, re.findall(r'lab\.exercise\("(.+?)"', code)))
+
+
+def prose(notebook):
+    """With the statements, hints and solutions of its exercises."""
+    texts = [cell.source for cell in cells(notebook, "markdown")]
+    return "\n".join(texts + [one._repr_markdown_() for one in exercises(notebook)])
+
+
+def with_edits(notebook, edits):
+    """Each edit is a cell after the one that it edits, so the lesson goes on from it, as a learner's does."""
+    originals = cells(notebook, "code")
+    for edit in reversed(edits):
+        (cell,) = (cell for cell in originals if edit.applies_to(cell.source))
+        edited = nbformat.v4.new_code_cell(edit.made(cell.source), metadata={"shows": edit.shows})
+        notebook.cells.insert(notebook.cells.index(cell) + 1, edited)
+    return notebook
+
+
+def with_names(notebook):
+    """A last cell looks up what the prose names, such as `math.prod`, among what the notebook imports."""
+    code = re.findall(r"`([^`\n]+)`", re.sub(r"```.*?```", "", prose(notebook), flags=re.DOTALL))
+    names = sorted(set(DOTTED_NAME.findall(" ".join(code))))
+    notebook.cells.append(nbformat.v4.new_code_cell("\n".join([*names, "pass"])))
+    return notebook
+
+
 def with_answers(notebook):
     """Each hidden answer's code becomes a cell, so that its own assertions run."""
     answers = [answer for cell in cells(notebook, "markdown") for answer in ANSWER.findall(cell.source)]
@@ -48,11 +79,14 @@ def assert_clean(notebook):
         assert not LOCAL_PATH.search(text_of(output)), text_of(output)
 
 
-def run(path, kernel):
+def run(notebook, kernel):
     """With its answers. Notebooks share a kernel, as its start costs as much as a lesson, but no names."""
-    notebook = with_answers(read(path))
-    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    with_answers(notebook).cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
     assert_clean(execute(notebook, kernel))
+    for cell in notebook.cells:
+        if pattern := cell.metadata.get("shows"):
+            shown = "\n".join(map(text_of, cell.outputs))
+            assert re.search(pattern, shown), f"{cell.source}\nshows\n{shown[:2000]}"
     wrong = re.findall(r"(\w+)(?:: wrong|: failed)", "".join(map(text_of, outputs(notebook))))
     assert set(wrong) <= {"forgetful", "mine"}
     return notebook

@@ -1,3 +1,4 @@
+import ast
 import re
 from pathlib import Path
 
@@ -7,12 +8,16 @@ from kernellab import lab, studies
 from kernellab.lab.exercises.catalogue import by_lesson
 from kernellab.lab.sweeps.catalogue import SWEEPS
 from kernellab.maintenance.execute import main
+from kernellab.ops.scan import formulas
+from tests.notebooks.edits import EDITS
 from tests.notebooks.notebooks import (
     PATHS,
     assert_clean,
     cells,
     each_notebook,
+    exercises,
     outputs,
+    prose,
     read,
     skipped,
     text_of,
@@ -29,13 +34,14 @@ def test_is_committed_executed_and_clean(path):
     assert_clean(notebook)
     assert not skipped(notebook)
     for cell in code:
-        if re.search(r"^lab\.(explore\w*|draw_accesses)\(", cell.source, re.MULTILINE):
+        if re.search(r"^lab\.(explore\w*|draw_\w+|slide_\w+)\(", cell.source, re.MULTILINE):
             assert "image/png" in cell.outputs[-1].data
 
 
 @each_notebook
 def test_shows_the_source_as_it_is_today(path):
-    package = "".join(file.read_text(encoding="utf-8") for file in Path(studies.__file__).parent.glob("*.py"))
+    files = [*Path(studies.__file__).parent.glob("*.py"), Path(formulas.__file__)]
+    package = "".join(file.read_text(encoding="utf-8") for file in files)
     for cell in cells(read(path), "code"):
         if cell.source.startswith("lab.source"):
             for function in cell.outputs[0].data["text/plain"].split("\n\n\n"):
@@ -53,13 +59,37 @@ def test_links_lead_to_notebooks_and_the_start_page_has_them_all():
     assert links[PATHS[0].name] == {path.name for path in PATHS[1:]}
 
 
-def test_every_promised_name_and_sweep_is_used():
+@each_notebook
+def test_every_edit_that_the_prose_suggests_is_made_by_a_test(path):
+    text, said = prose(read(path)), [edit.says for edit in EDITS.get(path.stem, [])]
+    assert [words for words in said if words not in text] == []
+    suggestions = re.findall(
+        r"^(?:\*\*Try it\.\*\*(?!.*menu)|\d\. \*\*(?:Set|Plot|With)|Try `).*", text, re.M
+    )
+    assert [line for line in suggestions if not any(words in line for words in said)] == []
+
+
+@each_notebook
+def test_what_an_exercise_gives_the_learner_fits_its_solution(path):
+    def functions(source):
+        return {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+
+    notebook = read(path)
+    for exercise in exercises(notebook):
+        (cell,) = (one for one in cells(notebook, "code") if f'lab.check("{exercise.name}"' in one.source)
+        solution = functions(exercise.solution_source())
+        for name, given in functions(cell.source).items():
+            part = given.args if "..." in ast.unparse(given) else given
+            assert ast.unparse(part) in ast.unparse(solution[name]), exercise.name
+
+
+def test_every_exercise_and_sweep_is_used_and_every_promised_name_is_documented():
     code = "\n".join(cell.source for path in PATHS for cell in cells(read(path), "code"))
-    imported = re.findall(r"\w+", " ".join(re.findall(r"from kernellab\.lab import ([\w, ]+)", code)))
-    assert {*re.findall(r"(?<![\w.])lab\.(\w+)", code), *imported} == set(lab.__all__)
-    exercises = {exercise.name for lesson in by_lesson().values() for exercise in lesson}
+    docs = "".join(page.read_text(encoding="utf-8") for page in PATHS[0].parents[1].glob("docs/*.md"))
+    assert [name for name in lab.__all__ if not re.search(rf"(`|lab\.){name}\b", docs)] == []
+    names = {exercise.name for lesson in by_lesson().values() for exercise in lesson}
     for call in ("exercise", "check"):
-        assert set(re.findall(rf'lab\.{call}\("([^"]+)"', code)) == exercises
+        assert set(re.findall(rf'lab\.{call}\("([^"]+)"', code)) == names
     assert set(re.findall(r'lab\.(?:measure|explore)\("([^"]+)"', code)) == set(SWEEPS)
 
 

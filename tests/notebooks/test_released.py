@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernellab.lab.execute import started_kernel
-from tests.notebooks.notebooks import run, skipped
+from tests.notebooks.notebooks import read, run, skipped
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*/*.ipynb"))
 
@@ -20,4 +20,4 @@ def kernel(startup, tmp_path_factory):
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_notebook_runs_with_its_answers(path, kernel):
-    assert not skipped(run(path, kernel))
+    assert not skipped(run(read(path), kernel))

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from kernellab.lab.execute import started_kernel
-from tests.notebooks.notebooks import each_notebook, run, skipped
+from tests.notebooks.edits import EDITS
+from tests.notebooks.notebooks import each_notebook, read, run, skipped, with_edits, with_names
 
 pytestmark = pytest.mark.triton
 
@@ -17,5 +18,6 @@ def kernel(startup, tmp_path_factory):
 
 
 @each_notebook
-def test_runs_with_its_answers_and_its_recorded_views_are_fresh(path, kernel):
-    assert not skipped(run(path, kernel))
+def test_runs_with_its_answers_and_edits_and_its_recorded_views_are_fresh(path, kernel, pytestconfig):
+    edits = [edit for edit in EDITS.get(path.stem, []) if edit.is_quick or pytestconfig.getoption("slow")]
+    assert not skipped(run(with_edits(with_names(read(path)), edits), kernel))

@@ -3,7 +3,17 @@
 import pytest
 
 from kernellab.lab.execute import started_kernel
-from tests.notebooks.notebooks import cells, each_notebook, run, skipped, text_of
+from tests.notebooks.edits import EDITS
+from tests.notebooks.notebooks import (
+    cells,
+    each_notebook,
+    read,
+    run,
+    skipped,
+    text_of,
+    with_edits,
+    with_names,
+)
 
 # Importing a module that is None in sys.modules fails, and find_spec gives None for it.
 HIDE_TRITON = "import sys; sys.modules['triton'] = None"
@@ -17,11 +27,10 @@ def kernel(startup, tmp_path_factory):
 
 
 @each_notebook
-def test_runs_and_shows_its_views_from_recordings(path, kernel):
-    notebook = run(path, kernel)
-    code = cells(notebook, "code")
-    guarded = sum("lab.has_triton()" in cell.source for cell in code)
-    assert [text.count("\n") for text in skipped(notebook)] == [1] * guarded, "is a view not recorded?"
-    for cell in code:
-        if "lab.compiled(" in cell.source and cell.outputs and "data" in cell.outputs[-1]:
+def test_runs_whole_and_shows_its_compiler_views_from_recordings(path, kernel, pytestconfig):
+    edits = EDITS.get(path.stem, []) if pytestconfig.getoption("slow") else []
+    notebook = run(with_edits(with_names(read(path)), edits), kernel)
+    assert not skipped(notebook), "is a view not recorded?"
+    for cell in cells(notebook, "code"):
+        if "lab.compiled(" in cell.source:
             assert "Compiled here" not in text_of(cell.outputs[-1])
