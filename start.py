@@ -9,13 +9,16 @@ this file, or the folder that KERNELLAB_VENV names. It is made once, and updated
 
 import hashlib
 import os
+import platform
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 OLDEST_PYTHON = (3, 11)
+HAS_TRITON = "import importlib.util, sys; sys.exit(importlib.util.find_spec('triton') is None)"
 
 
 def set_up(environment: Path, extras: str) -> Path:
@@ -33,12 +36,30 @@ def set_up(environment: Path, extras: str) -> Path:
         sys.exit(
             "Could not make an environment. On Debian and Ubuntu, install the python3-venv package first."
         )
-    if subprocess.call([str(python), "-m", "pip", "install", "--editable", f".{extras}"], cwd=ROOT):
-        sys.exit(
-            "Installing failed: see pip's message above. Running this command again carries on from there."
-        )
+    install = [str(python), "-m", "pip", "install", "--editable"]
+    if subprocess.call([*install, f".{extras}"], cwd=ROOT):
+        sys.exit(f"Installing failed: see pip's message above. {advice()}")
+    # Only where torch brought none: another Triton would overwrite that of a ROCm or XPU build.
+    lacks_triton = sys.platform != "darwin" and subprocess.call([str(python), "-I", "-c", HAS_TRITON])
+    if lacks_triton and subprocess.call([*install, ".[triton]"], cwd=ROOT):
+        print("Triton could not be installed. The course and the CPU kernels work without it.", flush=True)
     stamp.write_text(wanted)
     return python
+
+
+def advice() -> str:
+    """What to do after a failed install. For two kinds of Python, PyPI lacks packages that we need."""
+    if sys.platform == "darwin" and platform.machine() == "x86_64":
+        return (
+            "This Python is for Intel Macs, for which PyTorch ended at 2.2. On Apple silicon, install an "
+            "arm64 Python and remove the environment. On an Intel Mac, use Colab: see docs/install.md."
+        )
+    if sysconfig.get_platform() == "win-arm64":
+        return (
+            "This Python is for Windows on Arm, for which PyPI has no PyTorch. Install the x64 Python, which "
+            "Windows emulates, and remove the environment; or use WSL or Colab: see docs/install.md."
+        )
+    return "Running this command again carries on from there."
 
 
 def hand_over(command: "list[str]") -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
-from tqdm.auto import tqdm
 
 from kernellab.bench.contenders import FLAG_GEMS, OURS, TORCH, Function, choose_contenders
 from kernellab.bench.devices import resolve_device
@@ -11,6 +10,7 @@ from kernellab.bench.figures import now
 from kernellab.bench.machine import copy_bandwidth, describe_machine
 from kernellab.bench.measuring import Setup, measure
 from kernellab.bench.programs import Program, measure_program
+from kernellab.bench.progress import progress_bar
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
 from kernellab.bench.timing import DEFAULT_SECONDS, check_budget, on_device
@@ -61,7 +61,7 @@ def run(
     try:
         with (
             on_device(chosen),
-            tqdm(total=len(selected), unit="row", leave=False, disable=not progress) as bar,
+            progress_bar(len(selected), progress) as bar,
         ):
             for workload in selected:
                 bar.set_postfix_str(printable(workload.name))

@@ -2,9 +2,11 @@
 
 import argparse
 import importlib.util
+import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from kernellab.cli.statuses import FAILED
 from kernellab.resources import NOTEBOOKS
@@ -46,26 +48,48 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def copy_course(folder: Path) -> tuple[list[str], list[str]]:
-    """Copy the notebooks that `folder` lacks. Gives their names, and those of the ones there that differ."""
+    """Copy the notebooks that `folder` lacks. Gives their names, and those of the ones there that differ.
+
+    A copy has no outputs, which would pass for the learner's own.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     copied, differing = [], []
     for notebook in sorted(NOTEBOOKS.glob("*.ipynb")):
-        content, copy = notebook.read_bytes(), folder / notebook.name
+        fresh, copy = _unrun(json.loads(notebook.read_bytes())), folder / notebook.name
         try:
             file = copy.open("xb")
         except FileExistsError:
-            if not copy.is_file() or copy.read_bytes() != content:
+            if not _has_cells(copy, fresh):
                 differing.append(notebook.name)
             continue
         try:
             with file:
-                file.write(content)
+                file.write(json.dumps(fresh, indent=1, ensure_ascii=False).encode())
         except BaseException:
             # Half a notebook would pass for the learner's own next time.
             copy.unlink()
             raise
         copied.append(notebook.name)
     return copied, differing
+
+
+def _unrun(notebook: Any) -> Any:
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            cell.update(outputs=[], execution_count=None)
+    return notebook
+
+
+def _has_cells(copy: Path, notebook: Any) -> bool:
+    """Whether the copy is at most run, and not edited."""
+    try:
+        own, given = (
+            ["".join(cell["source"]) for cell in each["cells"]]
+            for each in (json.loads(copy.read_bytes()), notebook)
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    return own == given
 
 
 def _serve(folder: Path, jupyter_arguments: list[str]) -> None:

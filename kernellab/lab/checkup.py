@@ -1,36 +1,18 @@
 """The set-up check behind `kernellab doctor` and the course's first cell."""
 
-import platform
-import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from importlib import metadata
-from typing import NamedTuple
 
 import torch
 
 import kernellab
+from kernellab.lab.installation import Finding, installed, triton_finding
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.backends import has_triton
 from kernellab.runtime.tables import html_table, text_table
 
 OLDEST_CAPABILITY = (7, 5)
-_PACKAGES = {
-    "numba": "the CPU kernels",
-    "pandas": "the benchmark and the course",
-    "tqdm": "the benchmark and the course",
-    "matplotlib": "the course",
-    "ipywidgets": "the course",
-    "jupyterlab": "the course",
-}
-
-
-class Finding(NamedTuple):
-    verdict: str
-    """`ok`, `absent` for something that the course can do without, or `FAILED`."""
-    subject: str
-    detail: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,25 +35,7 @@ class Checkup:
 
 def checkup() -> Checkup:
     """Versions and devices, and a small call of every operation on each back end."""
-    return Checkup((*_versions(), *_back_ends()))
-
-
-def _versions() -> Iterator[Finding]:
-    yield Finding("ok", "kernellab", kernellab.__version__)
-    yield Finding("ok", "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    yield Finding("ok", "torch", str(torch.__version__))  # Unlike the package's version, it names the build.
-    for package, needed_for in _PACKAGES.items():
-        try:
-            yield Finding("ok", package, metadata.version(package))
-        except metadata.PackageNotFoundError:
-            yield Finding("FAILED", package, f"needed for {needed_for}; run `pip install {package}`")
-    if has_triton():
-        import triton
-
-        yield Finding("ok", "triton", triton.__version__)
-    else:
-        remedy = "run `pip install triton`" if sys.platform == "linux" else "it exists for Linux only"
-        yield Finding("absent", "triton", f"{remedy}; the lessons show recordings instead")
+    return Checkup((*installed(), triton_finding(has_triton()), *_back_ends()))
 
 
 def _back_ends() -> Iterator[Finding]:

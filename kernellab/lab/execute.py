@@ -11,10 +11,12 @@ from typing import Any
 from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.manager import KernelManager
 from nbclient import NotebookClient
+from nbformat.v4 import new_output
 
+from kernellab.lab.display import stills
+from kernellab.lab.display.stills import WIDGET
 from kernellab.lab.exercises import passes
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 600
 # A notebook that we run neither earns the user a pass, nor shows theirs in its outputs.
 _NO_PROGRESS = {passes.VARIABLE: passes.OFF}
@@ -51,15 +53,25 @@ def execute(notebook: Any, kernel: KernelManager) -> Any:
             client.kc.stop_channels()
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if _drop_widget(output)]
+            cell.outputs = [kept for output in cell.outputs for kept in _settled(output)]
     notebook.metadata.language_info = {"name": "python"}
     return notebook
 
 
-def _drop_widget(output: Any) -> bool:
-    """A saved widget shows as an error until its cell is run. Says whether the rest is worth keeping."""
-    data = output.get("data", {})
-    return data.pop(WIDGET, None) is None or "image/png" in data or "text/html" in data
+def _settled(output: Any) -> list[Any]:
+    """A widget goes, as does an erased progress bar. A still becomes a plain picture under its note."""
+    if "data" not in output:
+        return [output]
+    if stills.unwrap(output.data):
+        return [notice(stills.NOTE, "i"), output]
+    if output.data.pop(WIDGET, None):
+        return [output] if "image/png" in output.data or "text/html" in output.data else []
+    return [output] if any(output.data.values()) else []
+
+
+def notice(text: str, tag: str) -> Any:
+    """An output that is gone once its cell is run."""
+    return new_output("display_data", {"text/plain": text, "text/html": f"<{tag}>{text}</{tag}>"})
 
 
 if __name__ == "__main__":  # The released name of this command.

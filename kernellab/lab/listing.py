@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from kernellab.lab.display.text import markdown_listing
+
 
 @dataclass(frozen=True, repr=False)
 class Listing:
@@ -14,10 +16,7 @@ class Listing:
         return self.code
 
     def _repr_markdown_(self) -> str:
-        fence = "```"
-        while fence in self.code:
-            fence += "`"
-        return f"{fence}python\n{self.code}\n{fence}"
+        return markdown_listing(self.code)
 
 
 def source(module: ModuleType, *names: str) -> Listing:

@@ -5,6 +5,8 @@ from html import escape
 
 Rows = Sequence[Sequence[str]]
 
+_LONGEST_UNBROKEN = 40
+
 
 def text_table(rows: Rows, indent: str = "") -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -18,5 +20,10 @@ def html_table(header: Sequence[str], rows: Rows) -> str:
 
 
 def _html_row(tag: str, cells: Sequence[str]) -> str:
-    inner = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
-    return f"<tr>{inner}</tr>"
+    return f"<tr>{''.join(_html_cell(tag, cell) for cell in cells)}</tr>"
+
+
+def _html_cell(tag: str, text: str) -> str:
+    """In a narrow window only sentences wrap, and the table scrolls if that is not enough."""
+    fit = "white-space:nowrap" if len(text) <= _LONGEST_UNBROKEN else "min-width:18em"
+    return f'<{tag} style="text-align:left;{fit}">{escape(text)}</{tag}>'

@@ -1,9 +1,20 @@
+import json
+import shutil
+
 import pytest
 
 from kernellab.cli import lab, main
 from kernellab.resources import NOTEBOOKS
 
 NAMES = sorted(path.name for path in NOTEBOOKS.glob("*.ipynb"))
+
+
+def cells(path):
+    return json.loads(path.read_bytes())["cells"]
+
+
+def sources(path):
+    return [cell["source"] for cell in cells(path)]
 
 
 @pytest.fixture
@@ -28,8 +39,16 @@ def test_edits_are_kept_and_missing_notebooks_come_back(served, tmp_path, capsys
     (folder / NAMES[1]).unlink()
     assert main(["lab", str(folder)]) == 0
     assert (folder / NAMES[0]).read_text() == "mine"
-    assert (folder / NAMES[1]).read_bytes() == (NOTEBOOKS / NAMES[1]).read_bytes()
+    assert sources(folder / NAMES[1]) == sources(NOTEBOOKS / NAMES[1])
     assert f"Kept your own {NAMES[0]}." in capsys.readouterr().out
+
+
+def test_a_fresh_copy_has_run_nothing_and_running_it_is_no_edit(tmp_path):
+    lab.copy_course(tmp_path)
+    copied = [cell for name in NAMES for cell in cells(tmp_path / name)]
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in copied)
+    shutil.copy(NOTEBOOKS / NAMES[0], tmp_path)
+    assert lab.copy_course(tmp_path) == ([], [])
 
 
 def test_a_folder_that_cannot_be_made(served, tmp_path, capsys):

@@ -106,3 +106,19 @@ def test_only_keeps_the_named_contenders(no_gpu):
     assert kept.us("torch: padded", name="longest 512") == timings.us("torch: padded", name="longest 512")
     with pytest.raises(ValueError, match="'torch: loop'"):
         lab.only(timings, "padded")
+
+
+@pytest.mark.parametrize(
+    ("texts", "working"),
+    [
+        (("1,1,1", "0,6,12", "2"), "single tokens, so stride = gap = 6"),
+        (("1,1,1", "0,6,14", "2"), "single tokens, but gaps = 6, 8"),
+        (("2,1,3", "0,4,6", "2"), "gap = size * 2 = 4, 2"),
+        (("2,1,3", "0,6,12", "2"), "gap 6 ≠ size 2 * stride 2"),
+        (("2,2", "0,4", "2,4"), "strides differ: 2 ≠ 4"),
+    ],
+)
+def test_our_verdict_gives_its_true_reason_and_a_view_that_exists_has_no_token_astray(texts, working):
+    storage = parse_storage(*texts)
+    assert verdicts(storage)[-1].working == working
+    assert (storage.viewed(*storage.likeliest_view()) == storage.places()) == storage.has_view()

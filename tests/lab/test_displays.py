@@ -10,9 +10,7 @@ from kernellab.studies import pr17032, pr46859
 def test_source_is_the_code_that_runs():
     assert repr(lab.source(pr17032, "copy_runs")) == inspect.getsource(pr17032.copy_runs).rstrip()
     assert repr(lab.source(pr17032)) == inspect.getsource(pr17032).rstrip()
-    assert (
-        lab.source(pr46859, "copy_one")._repr_markdown_().startswith("```python\n@triton.jit\ndef copy_one")
-    )
+    assert "\n```python\n@triton.jit\ndef copy_one" in lab.source(pr46859, "copy_one")._repr_markdown_()
 
 
 def test_source_says_what_there_is():

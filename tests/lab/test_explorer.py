@@ -1,9 +1,12 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
 from kernellab import lab
+from kernellab.lab.display.style import drawing
 from kernellab.lab.figures import slices
+from kernellab.lab.figures.ticks import label_values
 from kernellab.lab.sweeps.catalogue import SWEEPS
 
 pytest.importorskip("ipywidgets")
@@ -49,12 +52,49 @@ def test_a_typed_shape_is_timed_along_the_dims_that_it_has(live, text):
         ("4x-1", "a shape is"),
         ("4x0", "a shape is"),
         ("<b>$x$</b>", "&lt;b&gt;$x$"),
-        ("64", "no dim 1"),
+        *((text, "ambiguous") for text in ("64x1,500", "1,500", "64x1.500", "64 x 1 500", "(64,500)x2")),
     ],
 )
 def test_a_bad_or_huge_shape_is_refused(live, text, words):
     live.typed["shape"].value = text
     assert words in live.status.value and live.controls["shape"].value == "6×2×1024"
+
+
+def test_a_refused_shape_is_plotted_once_the_other_setting_is_mended(live):
+    live.x.value = "inputs"
+    live.typed["shape"].value = "5000"
+    assert "no dim 1" in live.status.value
+    live.controls["dim"].value = 0
+    assert not live.status.value and "shape 5000" in live.picture.description
+
+
+def test_the_axis_s_own_disabled_control_refuses_no_shape(live):
+    live.typed["shape"].value = "5000"
+    assert ticks(live) == ["0"]
+
+
+def test_many_typed_shapes_keep_the_axis_readable_and_can_be_removed(live):
+    shapes = [f"{rows}×2×1000" for rows in range(10, 18)]
+    for shape in shapes:
+        live._slices.add("shape", shape, "dim", live._settings())
+    live.x.value = "shape"
+    live.typed["shape"].value = "7x2x9"
+    labels = live.picture.figure.axes[0].get_xticklabels()
+    assert len(labels) == 14 and all(label.get_rotation() for label in labels)
+    (remover,) = live.removers.children
+    remover.click()
+    assert len(ticks(live)) == 13 and not live.removers.children
+
+
+def test_numbers_on_an_axis_never_touch():
+    with drawing(2) as page:
+        axes = page.add_subplot()
+        values = [*range(1000, 1030), 5000, 9000]
+        axes.plot(values, values)
+        label_values(axes, {value: f"{value:,}" for value in values})
+        page.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert len(boxes) == 3 and not any(left.overlaps(right) for left, right in pairwise(boxes))
 
 
 def test_points_past_the_free_memory_are_left_out_with_the_reason(live, monkeypatch):

@@ -23,6 +23,24 @@ def test_the_batch_slider_finds_the_cliff(place, monkeypatch):
     assert slider.picture.description.endswith(f"before FAILS, after {success}")
 
 
+def test_a_slider_s_box_takes_grouped_digits_and_refuses_all_else():
+    slider = lab.slide_batch(pr21067.before)
+    for text, value in {"65,536": 65_536, " 70 000": 70_000, "9": 9}.items():
+        slider.box.value = text
+        assert (slider.control.value, slider.box.value) == (value, f"{value:,}")
+    for text in ("65,53", "65.536", "6e4", "100,001", "0", "", "<b>"):
+        slider.box.value = text
+        assert slider.control.value == 9 and "from 1 to 100,000" in slider.status.value
+    assert "&lt;b&gt;" in slider.status.value
+
+
+def test_the_batch_slider_states_the_limit_and_the_excess():
+    slider = lab.slide_batch(pr21067.before)
+    slider.control.value = 65_537
+    texts = [text.get_text() for text in slider.picture.figure.axes[0].texts]
+    assert texts == ["limit 2,147,483,647", "limit 65,535, and 65,537 is 2 too many"]
+
+
 @pytest.mark.triton
 def test_the_working_shown_is_the_kernels():
     shown = [sum(turn.position * turn.stride for turn in divisions(STRIDED, at)) for at in range(24)]

@@ -1,5 +1,7 @@
 """The access picture and the compiler view, live and from recordings."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -76,6 +78,7 @@ def test_the_compiler_view_tells_wide_accesses_from_narrow_ones():
         lab.compiled(copier(""), x[:512], x[::2], 512)
     )
     assert [code.loads for code in view.kernels] == [{"16": 1}, {"4": 4}]
+    assert re.findall(r"with strides \((\d),\)", repr(view).partition("\n")[0]) == ["1", "2"]
     assert all(8 <= code.registers <= 32 and code.instructions > 10 for code in view.kernels)
     for listing, picked in (("PTX", "ld.global.v4"), ("Triton IR", "tt.load")):
         view.listing.value = listing

@@ -5,6 +5,7 @@ from pathlib import Path
 import nbformat
 
 from kernellab import lab, studies
+from kernellab.lab.display.stills import NOTE
 from kernellab.lab.exercises.catalogue import by_lesson
 from kernellab.lab.sweeps.catalogue import SWEEPS
 from kernellab.maintenance.execute import main
@@ -94,8 +95,12 @@ def test_every_exercise_and_sweep_is_used_and_every_promised_name_is_documented(
 
 
 def test_the_command_saves_outputs_without_widgets(tmp_path):
-    sources = ["import ipywidgets; ipywidgets.IntSlider()", "6 * 7"]
+    bar = "from kernellab.bench.progress import progress_bar\nwith progress_bar(1, True) as bar: bar.update()"
+    sources = ["import ipywidgets; ipywidgets.IntSlider()", bar, "6 * 7"]
+    sources += ["from kernellab import lab; lab.shuffle_tiles()"]
     path = tmp_path / "small.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources))), path)
     main([str(path)])
-    assert list(map(text_of, outputs(read(path)))) == ["42"]
+    answer, note, still = outputs(read(path))
+    assert text_of(answer) == "42" and NOTE in text_of(note)
+    assert set(still.data) == {"image/png", "text/plain"}

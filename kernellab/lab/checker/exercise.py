@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kernellab.lab.display.text import markdown_listing
 from kernellab.lab.tracer.functions import referred_to, source_of, with_helpers
 from kernellab.lab.tracer.trace import Trace
 
@@ -57,7 +58,7 @@ class Exercise:
 
     def _repr_markdown_(self) -> str:
         hints = [_HIDDEN.format(f"Hint {at}", _dedented(hint)) for at, hint in enumerate(self.hints, 1)]
-        worked = f"```python\n{self.solution_source()}\n```\n\n{_dedented(self.explanation)}"
+        worked = f"{markdown_listing(self.solution_source())}\n\n{_dedented(self.explanation)}"
         preface = [_POINTERS] if self.kind == "pointers" else []
         return "\n\n".join([_dedented(self.statement), *preface, *hints, _HIDDEN.format("Solution", worked)])
 

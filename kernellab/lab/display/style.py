@@ -19,6 +19,7 @@ from kernellab.runtime.report import printable
 WIDTH = 8.6
 """Of every figure, in inches."""
 MUTED = "#555555"
+ALARM = "#B00020"
 
 _DOTS_PER_INCH = 160
 _SHOWN_DOTS_PER_INCH = 96

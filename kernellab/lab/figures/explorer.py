@@ -4,13 +4,14 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kernellab.lab.display.text import html
-from kernellab.lab.display.widget import PictureWidget
+from kernellab.lab.display.widget import PictureWidget, button, row
 from kernellab.lab.figures import plots
 from kernellab.lab.figures.readings import QUANTITIES
 from kernellab.lab.figures.slices import LiveSlices, RecordedSlices
 from kernellab.lab.sweeps import sources
 from kernellab.lab.sweeps.sweep import Grid, Sweep
+
+_REFUSED = "Not timed"
 
 
 class Explorer(PictureWidget):
@@ -24,22 +25,22 @@ class Explorer(PictureWidget):
         self.x = _dropdown("against", list(grid.start), x)
         self.controls = {name: _dropdown(name, [value], value) for name, value in grid.start.items()}
         self.typed = {name: _text_box(name, grid.start[name]) for name in grid.typed if self._slices.live}
-        self.status = widgets.HTML()
+        self.removers = row()
+        """A button for each value that was typed."""
         self._progress = widgets.IntProgress(
             layout={"width": "auto", "height": "10px", "visibility": "hidden"}
         )
-        first_line = [self.y, self.x, *self.typed.values()]
-        lines = [
-            widgets.HBox(line, layout={"flex_flow": "row wrap"})
-            for line in (first_line, list(self.controls.values()))
-        ]
-        super().__init__(*lines, self._progress, self.status)
+        # The only setting is always the axis, which leaves nothing to choose.
+        axis, held = ([self.x], self.controls.values()) if len(self.controls) > 1 else ([], [])
+        super().__init__(row(self.y, *axis, *self.typed.values()), row(*held), self.removers, self._progress)
 
-        self._redraw()
-        for control in (self.y, self.x, *self.controls.values()):
+        # Here an interruption must reach the notebook, so that it stops running cells.
+        try:
+            self._plot()
+        except ValueError as error:
+            self._show_instead(_REFUSED, error)
+        for control in (self.y, self.x, *self.controls.values(), *self.typed.values()):
             control.observe(lambda change: self._redraw(), "value")
-        for name, box in self.typed.items():
-            box.observe(lambda change, name=name: self._take_text(name, change.new), "value")
 
     def _settings(self) -> dict[str, Any]:
         return {name: control.value for name, control in self.controls.items()}
@@ -55,13 +56,13 @@ class Explorer(PictureWidget):
             control.disabled = name not in held
             if name in held:
                 others = {other: value for other, value in held.items() if other != name}
-                self._set(control, self._slices.choices(name, others), held[name])
+                self._set(control, held[name], self._slices.choices(name, others))
         return held
 
-    def _set(self, control: Any, options: list[Any], value: Any) -> None:
+    def _set(self, control: Any, value: Any, options: list[Any] | None = None) -> None:
         self._adjusting = True
         try:
-            if list(control.options) != options:
+            if options is not None and list(control.options) != options:
                 control.options = options
             control.value = value
         finally:
@@ -70,42 +71,52 @@ class Explorer(PictureWidget):
     def _redraw(self) -> None:
         if self._adjusting:
             return
+        with self._reporting(_REFUSED):
+            refusals = [refusal for name in self.typed if (refusal := self._take_text(name))]
+            self._plot()
+            if refusals:
+                self._say(_REFUSED, f"{refusals[0]}. Mend it or move a control, and it is tried again")
+
+    def _plot(self) -> None:
         x, y, held = self.x.value, self.y.value, self._offer_choices()
-        title = f"{y} against {x}: " + ", ".join(f"{name} {value}" for name, value in held.items())
+        settings = ", ".join(f"{name} {value}" for name, value in held.items())
+        title = f"{y} against {x}" + (f": {settings}" if held else "")
         try:
             timings = self._slices.along(x, held, self._show_progress)
-            picture = plots.against(
-                timings.results.rows, x, y, title, timings.origin, joined=x in self._grid.ordered
-            )
-        except ValueError as error:
-            self._hide()
-            self._say(error)
-        except KeyboardInterrupt:
-            self._hide()
-            self._say("interrupted; move a control to go on")
-        else:
-            self._show(picture)
-            self.status.value = ""
         finally:
             self._progress.layout.visibility = "hidden"
+        rows = timings.results.rows
+        self._show(plots.against(rows, x, y, title, timings.origin, joined=x in self._grid.ordered))
 
-    def _take_text(self, name: str, text: str) -> None:
-        if not text.strip() or not isinstance(self._slices, LiveSlices):
-            return
+    def _take_text(self, name: str) -> ValueError | None:
+        """Text that is refused stays in its box, as Enter sends nothing for text that has not changed."""
+        box, slices = self.typed[name], self._slices
+        if not box.value.strip() or not isinstance(slices, LiveSlices):
+            return None
+        known = slices.choices(name, {})
         try:
-            value = self._slices.add(name, text, self._settings())
+            value = slices.add(name, box.value, self.x.value, self._settings())
         except ValueError as error:
-            self._say(error)
-            return
-        self._set(self.controls[name], self._slices.choices(name, {}), value)
+            return error
+        self._set(box, "")
+        self._set(self.controls[name], value, slices.choices(name, {}))
+        if value not in known:
+            remover = button(f"✕ {value}", f"Remove this {name}")
+            remover.on_click(lambda _: self._remove(slices, name, value, remover))
+            self.removers.children += (remover,)
+        return None
+
+    def _remove(self, slices: LiveSlices, name: str, value: Any, remover: Any) -> None:
+        slices.remove(name, value)
+        self.removers.children = [other for other in self.removers.children if other is not remover]
+        control = self.controls[name]
+        kept = self._grid.start[name] if control.value == value else control.value
+        self._set(control, kept, slices.choices(name, {}))
         self._redraw()
 
     def _show_progress(self, done: int, total: int) -> None:
         self._progress.max, self._progress.value = total, done
         self._progress.layout.visibility = "visible"
-
-    def _say(self, problem: object) -> None:
-        self.status.value = f"<b>Not timed:</b> {html(problem)}."
 
 
 def _dropdown(description: str, options: list[Any], value: Any) -> Any:

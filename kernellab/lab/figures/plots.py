@@ -14,20 +14,23 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kernellab.bench import Row
-from kernellab.lab.display.style import MUTED, Look, Picture, drawing, footnote, headline, looks
+from kernellab.lab.display.style import ALARM, MUTED, Look, Picture, drawing, footnote, headline, looks
 from kernellab.lab.display.text import byte_size, figure
 from kernellab.lab.figures.readings import (
     QUANTITIES,
     Quantity,
     Reading,
     contenders_of,
+    failures,
     gain,
     notes,
     published_gain,
 )
+from kernellab.lab.figures.ticks import label_places, label_values
 from kernellab.runtime.report import printable
 
 _NO_READING = Reading(math.nan, math.nan, math.nan)
+_MOST_NOTES = 3
 _DEEPEST_FLOOR = 8
 """A floor more than this many times below every contender leaves the plot, rather than squash it."""
 _AXIS_LABELS = {
@@ -49,6 +52,8 @@ class _Series(NamedTuple):
     """Shape (rows, 3), with NaN where there is none."""
     wrong: Any
     """A bool for each row."""
+    failed: bool = False
+    """Whether it raised on any row."""
 
 
 def against(rows: Sequence[Row], x: str, y: str, title: str, origin: str, joined: bool = True) -> Picture:
@@ -129,7 +134,8 @@ def _quantity(y: str) -> Quantity:
 def _that_ran(rows: Sequence[Row]) -> list[Row]:
     ran = [row for row in rows if row.status == "ok" and row.floor_us]
     if not ran:
-        raise ValueError(f"plot(): there is nothing to draw. {' '.join(notes(rows))}".strip())
+        reasons = "; ".join([*failures(rows), *notes(rows)][:_MOST_NOTES])
+        raise ValueError(f"plot(): there is nothing to draw. {reasons}".strip())
     return ran
 
 
@@ -146,7 +152,8 @@ def _series(rows: Sequence[Row], quantity: Quantity) -> list[_Series]:
             for row, one in zip(rows, found, strict=True)
         ]
         wrong = [one is not None and one.status == "wrong" for one in found]
-        series.append(_Series(name, look, np.array(readings), np.array(wrong)))
+        failed = any(one is not None and one.status == "failed" for one in found)
+        series.append(_Series(name, look, np.array(readings), np.array(wrong), failed))
     if all(np.isnan(one.readings).all() for one in series):
         raise ValueError(f"plot(): no contender has a figure for {quantity.label}")
     return series
@@ -184,7 +191,7 @@ def _lay_out_x(axes: Axes, rows: Sequence[Row], x: str, joined: bool) -> Any:
     """Sets up the axis, and gives each row's place on it."""
     axes.set_xlabel(printable(_AXIS_LABELS.get(x, x)))
     values = [row.least_bytes if x == "bytes" else row.workload.labels[x] for row in rows]
-    labels = [printable(str(value)) for value in values]
+    labels = [[printable(str(value))] for value in values]
     if joined and all(isinstance(value, int | float) for value in values):
         doubles = len(values) > 2 and all(later == 2 * value for value, later in pairwise(values))
         if min(values) > 0 and (doubles or max(values) >= 16 * min(values)):
@@ -193,12 +200,11 @@ def _lay_out_x(axes: Axes, rows: Sequence[Row], x: str, joined: bool) -> Any:
         if x == "bytes":
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: byte_size(value)))
         else:
-            axes.set_xticks(values, list(map(figure, values)))
+            label_values(axes, {value: figure(value) for value in values})
         return np.array(values, float)
     if len({row.least_bytes for row in rows}) > 1 or x == "shape":
-        labels = [f"{label}\n{byte_size(row.least_bytes)}" for label, row in zip(labels, rows, strict=True)]
-    axes.set_xticks(range(len(rows)), labels)
-    axes.set_xlim(-0.5, len(rows) - 0.5)
+        labels = [[*label, byte_size(row.least_bytes)] for label, row in zip(labels, rows, strict=True)]
+    label_places(axes, labels)
     return np.arange(len(rows))
 
 
@@ -233,6 +239,8 @@ def _key(series: _Series) -> Line2D:
         return Line2D(
             [], [], color=series.look.colour, marker="x", markeredgewidth=2, linestyle="", label=label
         )
+    if np.isnan(series.readings).all():
+        name += ": failed" if series.failed else ": no figure"
     return Line2D([], [], color=series.look.colour, marker=series.look.marker, linestyle="", label=name)
 
 
@@ -249,7 +257,28 @@ def _finish(
     title = printable(title[:1].upper() + title[1:])
     headline(page, textwrap.fill(title, 100))
     labels = [str(key.get_label()) for key in keys]
-    axes.legend(keys, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.1)
-    lines = [*notes(rows)[:3], f"{origin} Bars span the middle half of rounds."]
-    footnote(page, *lines)
-    return Picture(page, f"{title}: {', '.join(labels)}. {origin}")
+    columns = 6 if sum(len(label) + 6 for label in labels[:6]) <= 105 else 3
+    axes.legend(keys, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0.1)
+    alarms = [printable(line) for line in failures(rows)[:_MOST_NOTES]]
+    if alarms:
+        _raise_alarm(axes, alarms, legend_lines=math.ceil(len(keys) / columns))
+    lines = notes(rows)
+    if len(lines) > _MOST_NOTES:
+        lines[_MOST_NOTES:] = [f"And {len(lines) - _MOST_NOTES} more like these."]
+    footnote(page, *lines, f"{origin} Bars span the middle half of rounds.")
+    return Picture(page, " ".join([f"{title}: {', '.join(labels)}.", *alarms, origin]))
+
+
+def _raise_alarm(axes: Axes, lines: list[str], legend_lines: int) -> None:
+    """Between the title and the legend."""
+    axes.annotate(
+        "\n".join(textwrap.fill(line, 88) for line in lines),
+        (0.01, 1),
+        (4, 16 + 15 * legend_lines),
+        xycoords=("figure fraction", "axes fraction"),
+        textcoords="offset points",
+        va="bottom",
+        color="white",
+        fontweight="bold",
+        bbox={"facecolor": ALARM, "linewidth": 0, "pad": 4},
+    )

@@ -63,14 +63,29 @@ def published_gain(row: Row) -> float | None:
     return before / after if before and after else None
 
 
+def failures(rows: Sequence[Row]) -> list[str]:
+    """A line for each distinct error that a row or a contender raised, with the rows on which it did."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for row in rows:
+        outcomes = {"The call": (row.status, row.reason)}
+        outcomes |= {name: (found.status, found.reason) for name, found in row.contenders.items()}
+        for name, (status, reason) in outcomes.items():
+            if status == "failed":
+                places.setdefault((name, reason), []).append(row.workload.name)
+    return [
+        f"{name} failed on {first}{f' and {len(others)} more' if others else ''}: {reason}"
+        for (name, reason), (first, *others) in places.items()
+    ]
+
+
 def notes(rows: Sequence[Row]) -> list[str]:
-    """A line for each row that did not run, and one for each contender that was ever wrong or failed."""
+    """A line for each row that was skipped, and one for each contender that was ever wrong or skipped."""
     lines = {}
     for row in rows:
-        if row.status != "ok":
+        if row.status not in ("ok", "failed"):
             lines[row.workload.name, ""] = f"{row.workload.name}: {row.status}, {row.reason}"
         for name, found in row.contenders.items():
-            if found.status != "ok":
+            if found.status not in ("ok", "failed"):
                 line = f"{name}: {found.status} on {row.workload.name} ({found.reason})"
                 lines.setdefault((name, found.status), line)
     return list(lines.values())

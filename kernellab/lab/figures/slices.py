@@ -1,14 +1,16 @@
 """The rows of a grid along one setting, with the others held: timed on demand, or from a recording."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from kernellab import bench
-from kernellab.bench.devices import free_bytes, resolve_device
+from kernellab.bench.devices import free_bytes, is_out_of_memory, resolve_device
 from kernellab.lab.display.text import byte_size
 from kernellab.lab.figures.timings import Timings
 from kernellab.lab.sweeps import sources
+from kernellab.lab.sweeps.settings import parse_shape
 from kernellab.lab.sweeps.sweep import Grid, Sweep, UnfitError
 from kernellab.workloads import Workload, estimate_bytes
 
@@ -51,21 +53,30 @@ class LiveSlices:
     def choices(self, setting: str, held: Settings) -> list[Any]:
         return self._choices[setting]
 
-    def add(self, setting: str, text: str, settings: Settings) -> Any:
-        """Make typed text one more choice, in its place by size, and give it in its usual spelling."""
-        workload = self._case(**{**settings, setting: text})
-        self._require_room(workload)
-        value = workload.labels[setting]
+    def add(self, setting: str, text: str, x: str, settings: Settings) -> Any:
+        """Make a typed shape one more choice, in its place by size, and give it in its usual spelling.
 
-        def size(choice: Any) -> int:
+        It must make a call somewhere along `x`, whose own control is disabled.
+        """
+        refusals = []
+        for along in self._choices[x]:
+            settings = {**settings, x: along, setting: text}
             try:
-                return estimate_bytes(self._case(**{**settings, setting: choice}))
-            except UnfitError:
-                return 0
-
+                workload = self._case(**settings)
+                self._require_room(workload)
+                break
+            except UnfitError as error:
+                refusals.append(error)
+        else:
+            raise refusals[0]
+        value = workload.labels[setting]
         if value not in self._choices[setting]:
-            self._choices[setting] = sorted([*self._choices[setting], value], key=size)
+            shapes = [*self._choices[setting], value]
+            self._choices[setting] = sorted(shapes, key=lambda shape: math.prod(parse_shape(shape)))
         return value
+
+    def remove(self, setting: str, value: Any) -> None:
+        self._choices[setting] = [choice for choice in self._choices[setting] if choice != value]
 
     def along(self, x: str, held: Settings, progress: Progress) -> Timings:
         """A value that makes no call, or too large a one, gives a skipped row. If all do, this raises."""
@@ -75,12 +86,15 @@ class LiveSlices:
             try:
                 parts.append(self._time(self._case(**held, **{x: value})))
             except UnfitError as error:
-                refused.append((f"{x} {value}", str(error)))
+                refused.append((f"{x} {value}", error))
         if not parts:
-            raise UnfitError(refused[0][1])
+            raise refused[0][1]
         timed = [part.rows[0] for part in parts]
-        skipped = [bench.Row(replace(timed[0].workload, name=name), "skipped", why) for name, why in refused]
-        return Timings(replace(parts[0], rows=(*timed, *skipped)))
+        untimed = [
+            bench.Row(replace(timed[0].workload, name=name), _status(error), str(error))
+            for name, error in refused
+        ]
+        return Timings(replace(parts[0], rows=(*timed, *untimed)))
 
     def _time(self, workload: Workload) -> bench.Results:
         if workload not in self._timed:
@@ -97,3 +111,8 @@ class LiveSlices:
                 f"checking and timing it takes about {byte_size(needed)} of memory, and the limit here is "
                 f"{byte_size(allowed)}; choose a smaller size"
             )
+
+
+def _status(refusal: UnfitError) -> Any:
+    """A refusal with a cause stands for an error in the user's own code, unless memory ran out."""
+    return "failed" if refusal.__cause__ and not is_out_of_memory(refusal.__cause__) else "skipped"

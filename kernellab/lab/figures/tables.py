@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from kernellab.bench import Row
 from kernellab.bench.table import spread
-from kernellab.lab.display.style import looks
+from kernellab.lab.display.style import ALARM, looks
 from kernellab.lab.display.text import figure, html, html_block
-from kernellab.lab.figures.readings import contenders_of, gain, notes, published_gain
+from kernellab.lab.figures.readings import contenders_of, failures, gain, notes, published_gain
 
 _NOTHING = "–"
 Column = tuple[str, Callable[[Row], str]]
@@ -31,9 +31,10 @@ def html_table(rows: Sequence[Row], origin: str) -> str:
     head = "".join(f"<th>{html(title)}</th>" for title, _ in columns)
     cell = '<td style="white-space:nowrap">{}</td>'.format
     body = "".join(f"<tr>{''.join(cell(read(row)) for _, read in columns)}</tr>" for row in rows)
+    alarms = "".join(f'<p style="color:{ALARM}"><b>{html(line)}</b></p>' for line in failures(rows))
     foot = "<br>".join(map(html, [*notes(rows), f"{origin} ± is half the interquartile range."]))
     return html_block(
-        f"<table><thead><tr>{spans}</tr><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        f"{alarms}<table><thead><tr>{spans}</tr><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
         f"<small>{foot}</small>"
     )
 

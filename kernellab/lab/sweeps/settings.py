@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from kernellab.lab.sweeps.sweep import UnfitError
-from kernellab.workloads import TensorSpec, Workload, load
+from kernellab.workloads import TensorSpec, Workload, load, sheet_cells
 
 LAYOUTS = ("contiguous", "sliced", "transposed")
 
@@ -14,10 +14,20 @@ def suite_rows(group: str, device: str) -> list[Workload]:
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
-    parts = re.split(r"\s*[x×,*\s]\s*", text.strip(" ()[],").lower())
-    if len(parts) > 8 or not all(re.fullmatch(r"[1-9][0-9]{0,11}", part) for part in parts):
+    """One shape, as a spreadsheet's cell may hold it."""
+    text = " ".join(text.split())
+    try:
+        (sizes,) = sheet_cells.shapes("shape", text)
+    except ValueError:
+        if re.search(r"(?<!\d)\d{1,3}[,. ']\d{3}(?!\d)", text):
+            raise UnfitError(
+                f"{text[:40]!r} is ambiguous, as it may group digits; write plain sizes with x between "
+                "them, such as 64x1500 or 64x1x500"
+            ) from None
+        sizes = ()
+    if not 0 < len(sizes) <= 8 or not all(0 < size < 10**12 for size in sizes):
         raise UnfitError(f"a shape is up to 8 sizes above 0, such as 6×2×1024 or 6x2x1024, not {text[:40]!r}")
-    return tuple(map(int, parts))
+    return sizes
 
 
 def laid_out(spec: TensorSpec, layout: str) -> TensorSpec:

@@ -1,6 +1,7 @@
 """Where a sweep's figures come from: this machine if it has the device, otherwise a recording."""
 
 import functools
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from kernellab.runtime import backends
 from kernellab.workloads import Workload
 
 RECORDED = DATA / "recorded"
+SAVING = "KERNELLAB_SAVING"
+"""Is set in the environment while a notebook is run for others to read."""
 
 
 def has_triton() -> bool:
@@ -74,7 +77,7 @@ def origin(machine: bench.Machine, recorded: bool) -> str:
     compiler = "triton" if machine.device == "cuda" else "numba"
     versions = ", ".join(f"{name} {machine.versions.get(name, '?')}" for name in ("torch", compiler))
     threads = f", threads: {machine.threads}" if machine.device == "cpu" else ""
-    how = "Recorded" if recorded else "Timed live"
+    how = "Recorded" if recorded else "Timed for this saved copy" if SAVING in os.environ else "Timed live"
     return f"{how} on {machine.name}{threads}; {versions}; copy {machine.bandwidth_gbs:,.0f} GB/s."
 
 

@@ -44,7 +44,7 @@ class Grid:
     ordered: Sequence[str]
     """The settings whose choices rise, so that a line may join them."""
     typed: Sequence[str] = ()
-    """The settings that also take typed text, where timing is live."""
+    """The settings that also take a typed shape, where timing is live."""
     worth_recording: Callable[[Workload], bool] = field(default=lambda workload: True)
 
     def __call__(self) -> list[Workload]:

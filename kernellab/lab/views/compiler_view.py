@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ipywidgets as widgets
 
 from kernellab.lab.any_triton import triton
-from kernellab.lab.display.text import byte_size, html, html_block
+from kernellab.lab.display.text import byte_size, html, html_block, html_listing
+from kernellab.lab.display.widget import Panel, row
 from kernellab.lab.tracer.running import caught_launches
 from kernellab.lab.tracer.tensors import isolated
+from kernellab.lab.views.call_names import described_arguments, distinct_names
 from kernellab.lab.views.machine_code import PICKED_OUT, MachineCode
 from kernellab.lab.views.recordings import Call, Unrecorded
 from kernellab.runtime.backends import has_triton
@@ -23,7 +25,10 @@ _CARDS = {"T4": 75, "A100": 80, "H100": 90}
 _MOST_KERNELS = 4
 _VIEW = "compiled"
 _LISTINGS = {"figures only": "", "Triton IR": "ir", "PTX": "ptx"}
-_CODE = '<pre style="flex:1;width:0;max-height:26em;overflow:auto;white-space:pre;line-height:1.3">{}</pre>'
+_CODE = (
+    '<div style="flex:1;width:0"><b>{}</b>'
+    '<pre style="max-height:26em;overflow:auto;white-space:pre;line-height:1.3">{}</pre></div>'
+)
 
 
 def _widths(counts: dict[str, int]) -> str:
@@ -43,21 +48,20 @@ _FIGURES: dict[str, Callable[[MachineCode], str]] = {
 
 
 class _Subject(NamedTuple):
-    label: str
+    name: str
+    arguments: dict[str, tuple[str, ...]]
     code_for: Callable[[str], list[MachineCode]]
     origin: str
 
 
-class CompilerView:
-    """Shows as a widget where there is a kernel behind it, and as its table on a code host."""
-
+class CompilerView(Panel):
     def __init__(self, subjects: Sequence[_Subject], card: str) -> None:
         self._subjects = subjects
         self.card = widgets.Dropdown(description="card", options=list(_CARDS), value=card)
         self.listing = widgets.Dropdown(description="show", options=list(_LISTINGS))
         self.page = widgets.HTML()
-        self._box = widgets.VBox([widgets.HBox([self.card, self.listing]), self.page])
-        self.page.value = self._table()
+        super().__init__(row(self.card, self.listing), self.page)
+        self._show()
         for control in (self.card, self.listing):
             control.observe(lambda change: self._redraw(), "value")
 
@@ -74,11 +78,19 @@ class CompilerView:
         """The table's columns, for the chosen card."""
         return [code for subject in self._subjects for code in subject.code_for(self.card.value)]
 
+    def _labels(self) -> list[str]:
+        names = distinct_names([(subject.name, subject.arguments) for subject in self._subjects])
+        counts = [len(subject.code_for(self.card.value)) for subject in self._subjects]
+        return [
+            f"{name}, kernel {number} of {count}" if count > 1 else name
+            for name, count in zip(names, counts, strict=True)
+            for number in range(1, count + 1)
+        ]
+
     def _rows(self) -> list[list[str]]:
         card = self.card.value
-        labels = [subject.label for subject in self._subjects for _ in subject.code_for(card)]
         figures = [[name, *map(read, self.kernels)] for name, read in _FIGURES.items()]
-        return [[f"{card} (sm_{_CARDS[card]})", *labels], *figures]
+        return [[f"{card} (sm_{_CARDS[card]})", *self._labels()], *figures]
 
     def _table(self) -> str:
         header, *rows = self._rows()
@@ -86,24 +98,24 @@ class CompilerView:
         origin = f"<small>{html(self._subjects[0].origin)}</small>"
         return html_block(f'<div class="jp-RenderedHTMLCommon">{table}{origin}</div>')
 
+    def _show(self, listings: str = "") -> None:
+        self.page.value = self._table() + listings
+        self._keep({"text/html": self._table(), "text/plain": repr(self)})
+
     def _redraw(self) -> None:
         self.page.value = "Compiling…"
         try:
             field = _LISTINGS[self.listing.value]
-            texts = [_CODE.format(_marked(getattr(code, field))) for code in self.kernels if field]
-            self.page.value = self._table() + html_block(
-                f'<div style="display:flex;gap:1em">{"".join(texts)}</div>'
-            )
+            columns = zip(self._labels(), self.kernels, strict=True) if field else ()
+            texts = [_CODE.format(html(label), _marked(getattr(code, field))) for label, code in columns]
+            self._show(html_block(f'<div style="display:flex;gap:1em">{"".join(texts)}</div>'))
         except Exception as error:  # A widget's traceback would go to a log that nobody reads.
-            self.page.value = html_block(f"<b>Not compiled:</b><pre>{escape(str(error))}</pre>")
+            self.page.value = html_block(f"<b>Not compiled:</b>{html_listing(str(error))}")
         except KeyboardInterrupt:
             self.page.value = "Interrupted; move a control to go on."
 
     def __repr__(self) -> str:
         return f"{text_table(self._rows())}\n{self._subjects[0].origin}"
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return self._box._repr_mimebundle_(**options) | {"text/html": self._table(), "text/plain": repr(self)}
 
 
 def compiled(
@@ -113,16 +125,17 @@ def compiled(
     call = Call.checked("compiled", function, arguments, keywords)
     if not isinstance(card, str) or card not in _CARDS:
         raise ValueError(f"compiled(): card must be one of {', '.join(_CARDS)}, but got {card!r}")
+    title = call.label(), described_arguments(call)
     # With TRITON_INTERPRET=1, Triton compiles nothing. A recording is then better than an error.
     if has_triton() and not (triton.knobs.runtime.interpret and call.load(_VIEW)):
         code_for = functools.cache(functools.partial(_compile, _launches(call)))
         call.record(
             _VIEW, lambda: {"triton": triton.__version__, **{card: code_for(card) for card in _CARDS}}
         )
-        subject = _Subject(call.label(), code_for, f"Compiled here by Triton {triton.__version__}.")
+        subject = _Subject(*title, code_for, f"Compiled here by Triton {triton.__version__}.")
     elif recorded := call.load(_VIEW):
         origin = f"Recorded with Triton {recorded['triton']}."
-        subject = _Subject(call.label(), lambda card: list(map(MachineCode._make, recorded[card])), origin)
+        subject = _Subject(*title, lambda card: list(map(MachineCode._make, recorded[card])), origin)
     else:
         return Unrecorded()
     return CompilerView([subject], card)

@@ -6,9 +6,8 @@ import ipywidgets as widgets
 from matplotlib.axes import Axes
 
 from kernellab.lab.display.cells import UNUSED, canvas, draw_caption, draw_cell, inches
-from kernellab.lab.display.style import MUTED, Picture, drawing, fill
-from kernellab.lab.display.text import html, html_block
-from kernellab.lab.display.widget import PictureWidget
+from kernellab.lab.display.style import ALARM, MUTED, Picture, drawing, fill
+from kernellab.lab.display.widget import PictureWidget, row
 from kernellab.lab.lessons.attention.storage_verdicts import (
     DIM,
     MOST_PLACES,
@@ -30,7 +29,6 @@ EXAMPLES = {
 }
 _FIELDS = ("lengths", "offsets", "strides")
 _COLUMNS = (0, 0.12, 0.56, 0.68)
-_ALARM = "#B00020"
 _SHARED = "#bbbbbb"
 
 
@@ -41,9 +39,7 @@ class StorageEditor(PictureWidget):
             widgets.Text(text, description=name, continuous_update=False, layout={"width": "250px"})
             for name, text in zip(_FIELDS, EXAMPLES[example], strict=True)
         ]
-        self.status = widgets.HTML()
-        line = widgets.HBox(self.boxes, layout={"flex_flow": "row wrap"})
-        super().__init__(self.example, line, self.status)
+        super().__init__(self.example, row(*self.boxes))
         self._filling = False
         self._redraw()
         self.example.observe(lambda change: self._fill(change.new), "value")
@@ -64,14 +60,8 @@ class StorageEditor(PictureWidget):
             self._redraw()
 
     def _redraw(self) -> None:
-        try:
-            storage = parse_storage(*(box.value for box in self.boxes))
-        except ValueError as error:
-            self._hide()
-            self.status.value = html_block(f"<b>Not drawn:</b> {html(error)}.")
-            return
-        self._show(_draw_storage(storage))
-        self.status.value = ""
+        with self._reporting("Not drawn"):
+            self._show(_draw_storage(parse_storage(*(box.value for box in self.boxes))))
 
 
 def edit_storage(example: str = "end to end") -> StorageEditor:
@@ -83,7 +73,7 @@ def edit_storage(example: str = "end to end") -> StorageEditor:
 
 def _draw_storage(storage: Storage) -> Picture:
     tokens, found = storage.tokens(), verdicts(storage)
-    offset, stride = storage.offsets[0], storage.strides[0]
+    offset, stride = storage.likeliest_view()
     viewed = storage.viewed(offset, stride)
     width = min(MOST_PLACES, max(*storage.places(), *viewed) + DIM)
     # Cells shrink to fit a long storage, and lines of text do not.
@@ -104,9 +94,9 @@ def _draw_storage(storage: Storage) -> Picture:
         marks = ["×" * (one != other) for one, other in zip(looked, tokens, strict=True)]
         _strip(axes, second + line + 0.1, width, looked, marks)
         _table_line(axes, table, across, ("check", "its working", "says", "what follows"), MUTED)
-        for row, verdict in enumerate(found, 1):
-            colour = "k" if verdict.outcome in (RIGHT, NEEDED) else _ALARM
-            _table_line(axes, table + row * line, across, verdict, colour)
+        for number, verdict in enumerate(found, 1):
+            colour = "k" if verdict.outcome in (RIGHT, NEEDED) else ALARM
+            _table_line(axes, table + number * line, across, verdict, colour)
         _table_line(
             axes, table + 5 * line, across, ("the truth", f"address by address, {truth}"), "k", "bold"
         )

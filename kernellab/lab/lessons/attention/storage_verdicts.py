@@ -40,6 +40,12 @@ class Storage(NamedTuple):
         """The places where one view would look for the tokens."""
         return [offset + token * stride for token in range(sum(self.lengths))]
 
+    def likeliest_view(self) -> tuple[int, int]:
+        """The offset and the stride of the only view that could reach every token."""
+        first, *others = self.places()
+        stepping = [stride for length, _, stride in zip(*self, strict=True) if length > 1]
+        return first, stepping[0] if stepping else max(others[0] - first, 0) if others else self.strides[0]
+
     def has_view(self) -> bool:
         """By brute force: whether all tokens are one step apart, and that step does not go back."""
         steps = {following - place for place, following in pairwise(self.places())}
@@ -70,7 +76,7 @@ def parse_storage(lengths: str, offsets: str, strides: str) -> Storage:
 
 def _numbers(name: str, text: str) -> tuple[int, ...]:
     parts = re.split(r"[\s,;]+", text.strip(" ()[],;"))
-    if not all(re.fullmatch(r"[0-9]{1,6}", part) for part in parts):
+    if not all(re.fullmatch(r"0|[1-9][0-9]{0,5}", part) for part in parts):
         raise ValueError(f"{name} are whole numbers from 0 up, such as 2, 1, 3, not {text[:40]!r}")
     return tuple(map(int, parts))
 
@@ -102,7 +108,7 @@ def _studied(name: str, storage: Storage) -> Verdict:
     except ZeroDivisionError:
         return Verdict(name, formula, "raises", "a division by zero")
     figures = [figure(gap, size, stride) for gap, size in zip(pr87241.gaps(offsets), lengths, strict=False)]
-    working = f"{formula} = {', '.join(map(str, figures))}" if figures else "there is no gap"
+    working = f"{formula} = {_listed(figures)}" if figures else "there is no gap"
     return _verdict(name, working, storage, (offsets[0], stride) if accepts else None)
 
 
@@ -111,7 +117,32 @@ def _exact(storage: Storage) -> Verdict:
     strides = np.array([(stride, DIM, 1) for stride in storage.strides])
     view = packed_view(sizes, strides, np.array(storage.offsets))
     found = None if view is None else (view.offset, view.strides[0])
-    return _verdict("kernellab", "each gap == size * stride", storage, found)
+    return _verdict("kernellab", _exact_working(storage), storage, found)
+
+
+def _exact_working(storage: Storage) -> str:
+    """The step of `packed_view` that decides, with its numbers. It leaves empty sequences out."""
+    filled = [sequence for sequence in zip(*storage, strict=True) if sequence[0]]
+    stepping = list(dict.fromkeys(stride for length, _, stride in filled if length > 1))
+    if len(stepping) > 1:
+        return f"strides differ: {stepping[0]} ≠ {stepping[1]}"
+    sizes = [length for length, _, _ in filled[:-1]]
+    gaps = [following - offset for offset, following in pairwise(offset for _, offset, _ in filled)]
+    if not gaps:
+        return "there is no gap"
+    if not stepping:
+        if len(set(gaps)) > 1 or gaps[0] < 0:
+            return f"single tokens, but gaps = {_listed(gaps)}"
+        return f"single tokens, so stride = gap = {gaps[0]}"
+    (stride,) = stepping
+    for gap, size in zip(gaps, sizes, strict=True):
+        if gap != size * stride:
+            return f"gap {gap} ≠ size {size} * stride {stride}"
+    return f"gap = size * {stride} = {_listed(gaps)}"
+
+
+def _listed(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers))
 
 
 def _verdict(name: str, working: str, storage: Storage, view: tuple[int, int] | None) -> Verdict:

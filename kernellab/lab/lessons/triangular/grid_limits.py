@@ -9,12 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from kernellab.lab.display.slider import Slider
-from kernellab.lab.display.style import MUTED, Picture, drawing, headline, looks
+from kernellab.lab.display.style import ALARM, MUTED, Picture, drawing, headline, looks
 from kernellab.lab.sweeps.sources import triton_device
 from kernellab.studies import pr21067, trace
 
 _SIDE = 8
 _BATCHES = range(1, 100_001)
+_FAILING: dict[str, Any] = {
+    "color": "white",
+    "fontweight": "bold",
+    "bbox": {"facecolor": ALARM, "linewidth": 0, "pad": 3},
+}
+_FAILING_GROUND = "#FBE3E6"
 
 
 class Attempt(NamedTuple):
@@ -59,13 +65,16 @@ def _draw(batch: int, attempts: dict[str, Attempt], device: str) -> Picture:
         panels = page.subplots(len(attempts), sharex=True, squeeze=False)[:, 0]
         for axes, (name, found) in zip(panels, attempts.items(), strict=True):
             _draw_grid(axes, found.grid, looks([name])[name].colour)
-            axes.set_title(f"{name}: grid {found.grid} {verdicts[name]}")
+            heading = f"{name}: a grid of {' × '.join(f'{size:,}' for size in found.grid)} {verdicts[name]}"
+            axes.set_title(heading, **(_FAILING if found.error else {}))
+            axes.set_facecolor(_FAILING_GROUND if found.error else "white")
         panels[-1].set_xlabel("programs along the axis")
         headline(page, title)
         errors = [f"RuntimeError: {found.error}" for found in attempts.values() if found.error]
         how = "Launched on this GPU." if device == "cuda" else "No GPU here: grids are checked, and not run."
         foot = textwrap.fill(errors[0] if errors else how, 130)
-        page.supxlabel(foot + "\n" * ("\n" not in foot), x=0.01, ha="left", fontsize=8.5, color=MUTED)
+        colour = ALARM if errors else MUTED
+        page.supxlabel(foot + "\n" * ("\n" not in foot), x=0.01, ha="left", fontsize=8.5, color=colour)
         return Picture(
             page, f"{title}: {', '.join(f'{name} {verdict}' for name, verdict in verdicts.items())}"
         )
@@ -74,10 +83,11 @@ def _draw(batch: int, attempts: dict[str, Attempt], device: str) -> Picture:
 def _draw_grid(axes: Axes, grid: tuple[int, ...], colour: str) -> None:
     lengths = (*grid, 1, 1)[:2]
     axes.barh(["first axis", "second axis"], lengths, 0.6, color=colour)
-    axes.set(xscale="log", xlim=(0.5, 2e10), ylim=(1.6, -0.6))
+    axes.set(xscale="log", xlim=(0.5, 1e12), ylim=(1.6, -0.6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
     axes.set_xticks([1, 1e3, 1e6, 1e9])
     axes.minorticks_off()
-    for place, limit in enumerate(pr21067.GRID_LIMITS):
+    for place, (length, limit) in enumerate(zip(lengths, pr21067.GRID_LIMITS, strict=False)):
         axes.vlines(limit, place - 0.45, place + 0.45, "k", linewidth=2)
-        axes.text(limit * 1.8, place, "limit", va="center", color=MUTED)
+        over = f", and {length:,} is {length - limit:,} too many" if length > limit else ""
+        axes.text(limit * 1.8, place, f"limit {limit:,}{over}", va="center", color=ALARM if over else MUTED)
