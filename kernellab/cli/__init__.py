@@ -5,13 +5,15 @@ import sys
 from collections.abc import Sequence
 
 from kernellab import __version__
-from kernellab.cli import bench, compare, doctor, lab, prepare
+from kernellab.cli import bench, compare, doctor, grade, handout, lab, prepare
 from kernellab.cli.statuses import BAD_INPUT, INTERRUPTED
 
 _COMMANDS = {
     "lab": (lab, "copy the course into a folder and open it in JupyterLab"),
     "doctor": (doctor, "check versions, devices and back ends"),
     "prepare": (prepare, "run the course once, so that its kernels are compiled before a class"),
+    "handout": (handout, "copy an assignment for students, without its solutions"),
+    "grade": (grade, "check a folder of submitted notebooks, and write the verdicts as CSV"),
     "bench": (bench, "time the kernels against torch and the memory floor"),
     "compare": (compare, "show what changed between two result files"),
 }

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kernellab.lab.checker.own_kernels import check_function as check_function
     from kernellab.lab.exercises.catalogue import check as check
     from kernellab.lab.exercises.catalogue import exercise as exercise
+    from kernellab.lab.exercises.defining import define_exercise as define_exercise
     from kernellab.lab.exercises.progress import progress as progress
     from kernellab.lab.exercises.steps import draw_task as draw_task
     from kernellab.lab.figures.explorer import explore as explore
@@ -41,6 +42,7 @@ _MODULES = {
     "check": "exercises.catalogue",
     "check_function": "checker.own_kernels",
     "compiled": "views.compiler_view",
+    "define_exercise": "exercises.defining",
     "draw_accesses": "views.accesses",
     "draw_copies": "lessons.cat.memory_pictures",
     "draw_gpu": "lessons.primer.gpu_pictures",

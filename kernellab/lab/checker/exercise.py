@@ -29,9 +29,9 @@ class Exercise:
     statement: str
     """Markdown, as are the hints and the explanation."""
     hints: Sequence[str]
-    solution: Callable[..., Any]
+    solution: Callable[..., Any] | None = None
     """Shown with the functions of its module that it calls. It may use `math`, `torch`, `triton` and `tl`."""
-    explanation: str
+    explanation: str = ""
     cases: Callable[[], Iterable[Case]]
     reference: Callable[..., Any]
     """Takes a case by name, and gives the answer: for a kernel, its output or a tuple of its outputs."""
@@ -59,8 +59,9 @@ class Exercise:
     def _repr_markdown_(self) -> str:
         hints = [_HIDDEN.format(f"Hint {at}", _dedented(hint)) for at, hint in enumerate(self.hints, 1)]
         worked = f"{markdown_listing(self.solution_source())}\n\n{_dedented(self.explanation)}"
+        hidden = [*hints, _HIDDEN.format("Solution", worked)] if self.solution else hints
         preface = [_POINTERS] if self.kind == "pointers" else []
-        return "\n\n".join([_dedented(self.statement), *preface, *hints, _HIDDEN.format("Solution", worked)])
+        return "\n\n".join([_dedented(self.statement), *preface, *hidden])
 
 
 def _unannotated(source: str) -> str:

@@ -14,6 +14,9 @@ from kernellab.lab.checker.verdict import Verdict
 from kernellab.lab.exercises import passes
 from kernellab.lab.tracer.functions import plain_function
 
+DEFINED: dict[str, Exercise] = {}
+"""An instructor's own, by name."""
+
 
 @functools.cache
 def by_lesson() -> dict[str, tuple[Exercise, ...]]:
@@ -22,22 +25,31 @@ def by_lesson() -> dict[str, tuple[Exercise, ...]]:
     return {name: import_module(f"{exercises.__name__}.{name}").EXERCISES for name in names}
 
 
-def exercise(name: str) -> Exercise:
+def of_course() -> dict[str, Exercise]:
+    return {one.name: one for lesson in by_lesson().values() for one in lesson}
+
+
+def exercise(name: str, solution: bool = True) -> Exercise:
     """The statement, with hints and a worked solution that stay hidden until they are opened."""
-    known = {one.name: one for lesson in by_lesson().values() for one in lesson}
+    known = of_course() | DEFINED
     if not isinstance(name, str) or name not in known:
         raise ValueError(f"there is no exercise {name!r}; the exercises are {', '.join(known)}")
-    return known[name]
+    return known[name] if solution else replace(known[name], solution=None, explanation="")
 
 
 def check(name: str, function: Callable[..., Any]) -> Verdict:
     """Try your function on the exercise's inputs. A mistake is reported, and raises nothing."""
     chosen = exercise(name)
+    require_plain(function)
+    verdict = judge(chosen, function)
+    return verdict if name in DEFINED else _noted(chosen, function, verdict)
+
+
+def require_plain(function: Any) -> None:
     if not callable(function) or hasattr(function, "fn"):
         raise TypeError(
             f"check(): expected the plain function that the exercise names, but got {type(function).__name__}"
         )
-    return _noted(chosen, function, judge(chosen, function))
 
 
 def _noted(chosen: Exercise, function: Callable[..., Any], verdict: Verdict) -> Verdict:
