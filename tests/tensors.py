@@ -11,6 +11,13 @@ from kernellab.ops.operation import Runner
 from kernellab.runtime.backends import interpreting
 from kernellab.runtime.cache import PlanCache, Thrift
 
+on_triton = pytest.mark.parametrize(
+    "backend",
+    [pytest.param("interpreter", marks=pytest.mark.triton), pytest.param("cuda", marks=pytest.mark.gpu)],
+    indirect=True,
+)
+"""For a test of what only the GPU's kernels have."""
+
 
 def values(*shape, dtype=torch.float32, device="cpu"):
     """Seeded values with both signs and few repeats."""

@@ -51,17 +51,19 @@ def own_cases(device: torch.device) -> Iterator[Case]:
         partial(model, model.prompts(batch, length)),
     )
 
-    layer = nn.TransformerEncoderLayer(
-        width, heads, 4 * width, batch_first=True, device=device, dtype=dtype
-    )
+    layer = nn.TransformerEncoderLayer(width, heads, 4 * width, batch_first=True, device=device, dtype=dtype)
     for batch, length in ((1, 32), (32, 512) if gpu else (8, 256)):
         x = torch.randn(batch, length, width, device=device, dtype=dtype)
         yield Case(f"`nn.TransformerEncoderLayer`, {batch} × {length:,} tokens", partial(layer.eval(), x))
 
-    lengths = torch.randint(8, 128, (256 if gpu else 16,), generator=torch.Generator().manual_seed(0)).tolist()
+    lengths = torch.randint(
+        8, 128, (256 if gpu else 16,), generator=torch.Generator().manual_seed(0)
+    ).tolist()
     texts = [torch.randn(length, width, device=device, dtype=dtype) for length in lengths]
     jagged = torch.nested.nested_tensor(texts, layout=torch.jagged)
-    yield Case(f"that layer on a jagged tensor of {len(lengths)} sequences", partial(_on_jagged, layer, jagged))
+    yield Case(
+        f"that layer on a jagged tensor of {len(lengths)} sequences", partial(_on_jagged, layer, jagged)
+    )
 
 
 def _on_jagged(layer: Any, x: Tensor) -> Tensor:
@@ -86,7 +88,11 @@ def pretrained_cases(device: torch.device) -> Iterator[Case]:
     for name, steps in ((DISTILGPT2, 8), (SMOLLM, 4)):
         model, label = pretrained(name, device, "ForCausalLM")
         prompt = {key: one[:, :16] for key, one in tokens(name, 1, 1).items()}
-        options = {"min_new_tokens": steps, "max_new_tokens": steps, "pad_token_id": model.config.eos_token_id}
+        options = {
+            "min_new_tokens": steps,
+            "max_new_tokens": steps,
+            "pad_token_id": model.config.eos_token_id,
+        }
         sample = partial(model.generate, **prompt, **options, do_sample=True, top_p=0.9, top_k=0)
         yield Case(f"{label}, sampling {steps} tokens", sample)
     model, label = pretrained(MINILM, device)
@@ -96,8 +102,13 @@ def pretrained_cases(device: torch.device) -> Iterator[Case]:
     transformers: Any = importlib.import_module("transformers")
     width, batch = (1024, 256) if gpu else (128, 32)
     config = transformers.NllbMoeConfig(
-        **{"vocab_size": 32_768, "d_model": width, "encoder_ffn_dim": 4 * width, "num_experts": 8},
-        **{"encoder_attention_heads": width // 64, "encoder_layers": 4, "decoder_layers": 0},
+        vocab_size=32_768,
+        d_model=width,
+        encoder_ffn_dim=4 * width,
+        num_experts=8,
+        encoder_attention_heads=width // 64,
+        encoder_layers=4,
+        decoder_layers=0,
     )
     with device:
         encoder = transformers.AutoModel.from_config(config, dtype=model.dtype).eval().get_encoder()
@@ -119,13 +130,22 @@ def measure(case: Case, device: torch.device, seconds: float) -> list[Any]:
     warm = race({"torch": case.run, "selective": selective, "plain": patch()(case.run)})
     cold = race({"torch": case.run, "afresh": afresh}).speedup("afresh") if taken else None
     counts = taken, report.to_torch.total()
-    return [case.name, warm.timings["torch"].us / 1e3, warm.speedup("selective"), cold, *counts, warm.speedup("plain")]
+    return [
+        case.name,
+        warm.timings["torch"].us / 1e3,
+        warm.speedup("selective"),
+        cold,
+        *counts,
+        warm.speedup("plain"),
+    ]
 
 
 def measure_patch(device: torch.device, seconds: float = 0.4, cases: Iterable[Case] | None = None) -> Figures:
     cases = itertools.chain(own_cases(device), pretrained_cases(device)) if cases is None else cases
     with torch.no_grad():
-        return Figures.of(device, _COLUMNS, (measure(case, device, seconds) for case in cases), ["transformers"])
+        return Figures.of(
+            device, _COLUMNS, (measure(case, device, seconds) for case in cases), ["transformers"]
+        )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -36,7 +36,7 @@ def tokenised(name: str, count: int, real_share: float) -> dict[str, torch.Tenso
 
 
 def pretrained(name: str, device: torch.device, head: str = "") -> tuple[Any, str]:
-    """The model and its label. Where only its config is at hand, as on a host with no network, it is random."""
+    """The model and its label. Where only its config is at hand, its weights are random and it gets a †."""
     transformers: Any = importlib.import_module("transformers")
     kind, label = getattr(transformers, f"AutoModel{head}"), name.partition("/")[2]
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32

@@ -143,6 +143,8 @@ def _on_nested_path(bert: Any) -> Callable[[Tokens], Tensor]:
 
     @torch.no_grad()
     def run(tokens: Tokens) -> Tensor:
-        return encoder(bert.embeddings(tokens["input_ids"]), src_key_padding_mask=tokens["attention_mask"] == 0)
+        return encoder(
+            bert.embeddings(tokens["input_ids"]), src_key_padding_mask=tokens["attention_mask"] == 0
+        )
 
     return run

@@ -10,8 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from kernellab.lab.checkup import checkup
+    from kernellab.lab.checkup import checkup_with_gradients
 
-    report = checkup()
+    report = checkup_with_gradients()
     print(report)
     return 0 if report.passed else FAILED

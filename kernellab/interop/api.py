@@ -1,4 +1,4 @@
-"""`kl.unpad`, `kl.record` and `kl.patch`. What is behind them loads on first use, to keep the import quick."""
+"""`kl.unpad`, `kl.record` and `kl.patch`. Their code loads on first use, to keep the import quick."""
 
 from typing import TYPE_CHECKING, Any, TypeVar
 

@@ -19,13 +19,12 @@ from kernellab.interop.forms import NAMESPACES, Form, find_forms, with_our_names
 from kernellab.interop.interception import REFUSALS, inside_block, left_to_torch, redirect
 from kernellab.interop.patching import Patch
 from kernellab.interop.wins import JUDGES
-from kernellab.runtime.compat import private
+from kernellab.runtime.compat.torch_state import register_with_torchscript
 
 _OTHER_BLOCK = "a block of kl.record() or of plain kl.patch() is open, and gets the call"
 _UNREAD = "its arguments are not those that kernellab takes"
 _MISREAD = (*REFUSALS, AttributeError)
 _is_compiling = torch.compiler.is_dynamo_compiling
-_register_with_torchscript = private("torch.jit._builtins:_register_builtin")
 _lock = threading.RLock()
 
 
@@ -45,7 +44,7 @@ _thread = _Thread()
 
 
 class SelectivePatch(Patch):
-    """What went where, and why. `torch_calls` counts only calls of the chosen operations: no other is seen."""
+    """What went where, and why. `torch_calls` counts only the chosen operations: no other is seen."""
 
     def __enter__(self) -> Self:
         frame = inspect.currentframe()
@@ -92,8 +91,8 @@ class _StandIn:
         self._blocks = self._absences = 0
         self._is_inherited = name not in vars(owner)
         functools.update_wrapper(self, self.own)
-        if _register_with_torchscript:
-            _register_with_torchscript(self, f"aten::{name}")
+        if register_with_torchscript:
+            register_with_torchscript(self, f"aten::{name}")
 
     def count(self, blocks: int = 0, absences: int = 0) -> None:
         """Stand in while a block is open and no call needs to find torch's own function by its name."""
@@ -144,7 +143,9 @@ class _StandIn:
         finally:
             self.count(absences=-1)
 
-    def _choose(self, patches: list[SelectivePatch], types: Sequence[type], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _choose(
+        self, patches: list[SelectivePatch], types: Sequence[type], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
         form = self.form
         refusal = _OTHER_BLOCK if inside_block() else form.missing or left_to_torch(form.name, types)
         try:

@@ -102,5 +102,8 @@ JUDGES: dict[str, Callable[..., str]] = {
     SDPA: _attention,
     **dict.fromkeys(("triu", "tril"), _triangle),
     **dict.fromkeys(("triu_", "tril_"), _triangle_in_place),
-    **{name: functools.partial(_scan, name) for name in ("cumsum", "cumprod", "logcumsumexp", "cummax", "cummin")},
+    **{
+        name: functools.partial(_scan, name)
+        for name in ("cumsum", "cumprod", "logcumsumexp", "cummax", "cummin")
+    },
 }

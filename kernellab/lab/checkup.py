@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 import kernellab
+from kernellab.lab.gradient_check import fault_from_the_disk_cache
 from kernellab.lab.installation import Finding, installed, triton_finding
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.backends import has_triton
@@ -38,6 +39,25 @@ def checkup() -> Checkup:
     return Checkup((*installed(), triton_finding(has_triton()), *_back_ends()))
 
 
+def checkup_with_gradients() -> Checkup:
+    """Also both passes from the disk cache, on each device that works. That takes a second process each."""
+    findings = checkup().findings
+    working = [one.subject for one in findings if one.verdict == "ok"]
+    devices = [
+        "cpu" if subject == "CPU kernels" else subject.replace("GPU ", "cuda:")
+        for subject in working
+        if subject.startswith(("CPU kernels", "GPU "))
+    ]
+    return Checkup((*findings, *map(_gradients, devices)))
+
+
+def _gradients(device: str) -> Finding:
+    subject = f"gradients on {device}"
+    if fault := fault_from_the_disk_cache(torch.device(device)):
+        return Finding("FAILED", subject, f"{fault}; do not train on this device's kernels")
+    return Finding("ok", subject, "right in this process, and in a second one that reads the disk cache")
+
+
 def _back_ends() -> Iterator[Finding]:
     cpu = torch.device("cpu")
     yield _try("CPU kernels", cpu, f"{torch.get_num_threads()} threads", "run `pip install --upgrade numba`")
@@ -57,7 +77,7 @@ def _back_ends() -> Iterator[Finding]:
         if not has_triton() or (card.major, card.minor) < OLDEST_CAPABILITY:
             yield Finding("absent", subject, f"{about}; the kernels need Triton, and sm_75 or newer")
         else:
-            remedy = "check that `nvidia-smi` works and that a C compiler is installed, which Triton needs"
+            remedy = "check that `nvidia-smi` works"
             yield _try(subject, torch.device("cuda", index), about, remedy)
 
 

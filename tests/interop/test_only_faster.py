@@ -57,7 +57,9 @@ def test_torchs_fused_encoder_stays_on():
     layer = torch.nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
     padding = torch.tensor([[False, False, True]])
     with kl.patch(only_faster=True) as report, torch.no_grad():
-        result = torch.nn.TransformerEncoder(layer, 1).eval()(torch.rand(1, 3, 16), src_key_padding_mask=padding)
+        result = torch.nn.TransformerEncoder(layer, 1).eval()(
+            torch.rand(1, 3, 16), src_key_padding_mask=padding
+        )
     assert not result[padding].any() and not report.to_torch
 
 

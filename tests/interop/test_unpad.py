@@ -99,7 +99,11 @@ def test_other_inputs_and_outputs(padding):
     ids, real = inputs.values()
     real[1] = 0  # A text with no token.
     options = {"attention_mask": real.bool(), "position_ids": ids % 9, "token_type_ids": ids % 2}
-    options |= {"inputs_embeds": torch.randn(4, LENGTH, 32), "output_hidden_states": True, "return_dict": False}
+    options |= {
+        "inputs_embeds": torch.randn(4, LENGTH, 32),
+        "output_hidden_states": True,
+        "return_dict": False,
+    }
     with torch.inference_mode():
         assert_same(unpadded(**options), padded(**options), real)
 
@@ -131,7 +135,9 @@ def test_checkpointing_repeats_the_same_dropout(around, reentrant, where):
     assert_close(first, expected)  # Although the first call had to start again.
     if around == "layers":
         model.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    assert_close(trained(loss if around == "layers" else partial(checkpoint, loss, use_reentrant=reentrant)), expected)
+    assert_close(
+        trained(loss if around == "layers" else partial(checkpoint, loss, use_reentrant=reentrant)), expected
+    )
 
 
 @on_each_device
@@ -204,7 +210,9 @@ def test_a_loss_over_padded_places_runs_padded():
 
 
 @pytest.mark.parametrize(
-    "hook", [lambda _, __, x: x.roll(1, 1), lambda _, __, x: x[:, -1].add_(1) is None or None], ids=["new", "in place"]
+    "hook",
+    [lambda _, __, x: x.roll(1, 1), lambda _, __, x: x[:, -1].add_(1) is None or None],
+    ids=["new", "in place"],
 )
 def test_a_hook_that_changes_tokens_makes_calls_run_padded(hook):
     models = pair("bert")

@@ -19,7 +19,9 @@ def encoder(kind=nn.TransformerEncoderLayer, **options):
 
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("hidden", [None, DISTANCES > 0, DISTANCES.abs() > 3], ids=["all", "causal", "window"])
+@pytest.mark.parametrize(
+    "hidden", [None, DISTANCES > 0, DISTANCES.abs() > 3], ids=["all", "causal", "window"]
+)
 @pytest.mark.parametrize("modern", [False, True])
 def test_outputs_and_gradients_match(modern, hidden, where):
     padded = encoder(batch_first=modern, norm_first=modern).to(where)

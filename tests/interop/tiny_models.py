@@ -25,7 +25,7 @@ _SIZES = {
 
 
 def tiny(kind, head="", attention=None, **options):
-    """`head` is what follows `AutoModel` in a class's name. There is no dropout, unless `options` has some."""
+    """`head` is what follows `AutoModel` in a class's name. Only `options` can add dropout."""
     usual = transformers.AutoConfig.for_model(kind)
     known = usual.to_dict()
     names = {name: usual.attribute_map.get(name, name) for name in _SIZES}

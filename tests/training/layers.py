@@ -8,7 +8,7 @@ from kernellab.ops import OPERATIONS
 
 
 class Layer(nn.Module):
-    """Each tensor of the operation's example becomes `weight * x`, laid out with its first two dims swapped."""
+    """Each tensor of the operation's example becomes `weight * x`, with its first two dims swapped."""
 
     def __init__(self, name, device, exact=False):
         super().__init__()

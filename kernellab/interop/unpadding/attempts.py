@@ -66,7 +66,11 @@ def run_packed(call: Callable[[], Any], read_places: frozenset[str]) -> tuple[An
             try:
                 result = call()
             except Exception as error:
-                if not attempt.has_packed or isinstance(error, torch.OutOfMemoryError) or stops_recomputing(error):
+                if (
+                    not attempt.has_packed
+                    or isinstance(error, torch.OutOfMemoryError)
+                    or stops_recomputing(error)
+                ):
                     raise
                 attempt.failure = attempt.failure or error
         failure, attempt.failure, read_places = attempt.failure, None, attempt.read_places

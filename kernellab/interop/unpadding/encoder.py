@@ -1,4 +1,4 @@
-"""`nn.TransformerEncoder` on packed tokens. Its attention has no interface to join, so its layer is spelt out."""
+"""`nn.TransformerEncoder` on packed tokens. It has no attention interface, so its layer is spelt out."""
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +66,9 @@ def run_layer(layer: nn.TransformerEncoderLayer, x: Tensor, mask: PackedMask) ->
         projected = linear(x.squeeze(0), attention.in_proj_weight, attention.in_proj_bias)
         query, key, value = projected.unflatten(1, (3, attention.num_heads, -1)).unbind(1)
         attended = mask.attend(query, key, value, attention.dropout if attention.training else 0.0, None)
-        return layer.dropout1(linear(attended.flatten(1), attention.out_proj.weight, attention.out_proj.bias)[None])
+        return layer.dropout1(
+            linear(attended.flatten(1), attention.out_proj.weight, attention.out_proj.bias)[None]
+        )
 
     def feed_forward(x: Tensor) -> Tensor:
         return layer.dropout2(layer.linear2(layer.dropout(layer.activation(layer.linear1(x)))))

@@ -20,14 +20,19 @@ def hooked(modules: list[nn.Module]) -> list[nn.Module]:
     return [
         module
         for module in modules
-        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+        if module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
     ]
 
 
 def watch_hooks(modules: list[nn.Module]) -> None:
     for module in hooked(modules):
         if any(_foreign(module, _BACKWARD)):
-            raise CannotPackError(f"its {type(module).__name__} has a backward hook, which expects padded tokens")
+            raise CannotPackError(
+                f"its {type(module).__name__} has a backward hook, which expects padded tokens"
+            )
         for table, key, hook in _foreign(module, _FORWARD):
             if not isinstance(hook, _Watched):
                 table[key] = _Watched(hook)

@@ -52,7 +52,9 @@ class LayerRun:
 
     def _admit(self, name: Hashable, tensor: Tensor) -> None:
         if (name, tensor.dim()) not in self.known_arguments and name not in _BY_TOKEN:
-            raise CannotPackError(f"its layers get a tensor that they were not probed with, as argument {name}")
+            raise CannotPackError(
+                f"its layers get a tensor that they were not probed with, as argument {name}"
+            )
 
     def _packed(self, name: Hashable, value: Any) -> Any:
         if isinstance(value, SCALARS):
@@ -85,7 +87,9 @@ class LayerRun:
                 return PackedMask(batch, value)
             if value.dim() > 1 and value.shape[1] == batch.length:
                 return self._hand_out(batch.gather(value)[None])
-        raise CannotPackError(f"its layers get a tensor that is neither a mask nor by token, as argument {name}")
+        raise CannotPackError(
+            f"its layers get a tensor that is neither a mask nor by token, as argument {name}"
+        )
 
     def _hand_out(self, tokens: Tensor) -> Tensor:
         self._handed_out[id(tokens)] = tokens
@@ -135,7 +139,9 @@ class PackedCache:
         if any(one.dim() != 4 or one.shape[2] != self._batch.queries.tokens for one in (key, value)):
             fail("it caches something other than a key and a value for each token")
         if self._stores:
-            self._cache.update(_padded_heads(self._batch, key), _padded_heads(self._batch, value), *args, **kwargs)
+            self._cache.update(
+                _padded_heads(self._batch, key), _padded_heads(self._batch, value), *args, **kwargs
+            )
         return key, value
 
     def __getattr__(self, name: str) -> Any:
@@ -205,7 +211,9 @@ def _padded_heads(batch: Batch, packed: Tensor) -> Tensor:
 _verdicts: weakref.WeakKeyDictionary[nn.Module, dict[Hashable, bool]] = weakref.WeakKeyDictionary()
 
 
-def _is_plain(own: Callable[..., Any], module: nn.Module, query: Tensor, key: Tensor, kwargs: Keywords) -> bool:
+def _is_plain(
+    own: Callable[..., Any], module: nn.Module, query: Tensor, key: Tensor, kwargs: Keywords
+) -> bool:
     """Whether the model's attention is softmax(q kᵀ scale + mask) v and nothing else."""
     scalars = {name: option for name, option in kwargs.items() if isinstance(option, SCALARS)}
     others = kwargs.keys() - scalars.keys()
@@ -220,11 +228,15 @@ def _is_plain(own: Callable[..., Any], module: nn.Module, query: Tensor, key: Te
     return verdicts[case]
 
 
-def _acts_plainly(own: Callable[..., Any], module: nn.Module, query: Tensor, key: Tensor, options: Keywords) -> bool:
-    """Tried in float64 on a few tokens. A sink shows where scores are small, and a cap where they are large."""
+def _acts_plainly(
+    own: Callable[..., Any], module: nn.Module, query: Tensor, key: Tensor, options: Keywords
+) -> bool:
+    """Tried on a few tokens. A sink shows where scores are small, and a cap where they are large."""
     device, generator = query.device, torch.Generator().manual_seed(0)
     query, key, value = (
-        torch.randn(1, one.shape[1], 6, one.shape[3], generator=generator, dtype=torch.float64, device="cpu").to(device)
+        torch.randn(
+            1, one.shape[1], 6, one.shape[3], generator=generator, dtype=torch.float64, device="cpu"
+        ).to(device)
         for one in (query, key, key)
     )
     mask = query.new_zeros(1, 1, 6, 6)

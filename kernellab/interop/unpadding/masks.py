@@ -20,7 +20,7 @@ class PackedMask:
     """
 
     def __init__(self, batch: Batch, padded: Tensor | None) -> None:
-        """`padded` is (batch or 1, heads or 1, queries or 1, keys). None lets all real tokens see each other."""
+        """`padded` is (batch or 1, heads or 1, queries or 1, keys). None hides only the padding."""
         self.batch = batch
         self.padded = padded
 
@@ -52,18 +52,22 @@ class PackedMask:
             raise CannotPackError("the mask that reaches attention lets tokens see padded places")
         return None
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None
+    ) -> Tensor:
         """All are (rows, heads, dim). The mask must have a `window`."""
         assert self.window is not None
         queries, keys = self.batch.queries, self.batch.keys
         if (rows := self.batch.key_rows) is not None:
             key, value = key.index_select(0, rows), value.index_select(0, rows)
+        is_causal = self.window == (_UNLIMITED, 0) and rows is None  # Its kernel is faster than a window's.
         return varlen_attention(
             *(query, key, value, queries.offsets, keys.offsets, queries.longest, keys.longest),
             dropout_p=dropout,
             scale=scale,
             enable_gqa=query.shape[1] != key.shape[1],
-            **({} if self.window == (-1, -1) else {"is_causal": True} if self.window == (-1, 0) and rows is None else {"window_size": self.window}),
+            is_causal=is_causal,
+            window_size=(_UNLIMITED, _UNLIMITED) if is_causal else self.window,
         )
 
     def _distances(self) -> Tensor:
@@ -77,10 +81,12 @@ class PackedMask:
 
 
 class LoneTokens(PackedMask):
-    """For the probe: each token attends to itself, so that whatever still reaches another went round attention."""
+    """For the probe: each token attends to itself, so whatever reaches another went round attention."""
 
     window = (0, 0)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None
+    ) -> Tensor:
         key, value = (one.repeat_interleave(query.shape[1] // one.shape[1], 1) for one in (key, value))
         return value * (query * key).mean(-1, keepdim=True).tanh().to(value.dtype)

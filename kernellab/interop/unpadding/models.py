@@ -69,7 +69,9 @@ def _install(module: nn.Module) -> bool:
     takes = _parameters(type(module).forward)
     if isinstance(module, nn.Transformer) or (is_pretrained and "decoder_input_ids" in takes):
         part = "get_encoder()" if is_pretrained else "encoder"
-        raise CannotPackError(f"its decoder reads the padded places of its encoder: try kl.unpad(model.{part})")
+        raise CannotPackError(
+            f"its decoder reads the padded places of its encoder: try kl.unpad(model.{part})"
+        )
     takes_tokens = is_pretrained and {"input_ids", "attention_mask"} <= set(takes)
     holds_stack = sum(map(_install, module.children())) > 0
     if not (holds_stack or takes_tokens or isinstance(module, nn.TransformerEncoder)):
@@ -178,7 +180,11 @@ def _real_tokens(model: Any, given: Keywords) -> Tensor | None:
     mask = given.get("src_key_padding_mask" if is_encoder else "attention_mask")
     if type(mask) is not Tensor or mask.dim() != 2 or mask.requires_grad or not (mask.is_cpu or mask.is_cuda):
         return None
-    if torch.jit.is_tracing() or in_transform() or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if (
+        torch.jit.is_tracing()
+        or in_transform()
+        or (mask.is_cuda and torch.cuda.is_current_stream_capturing())
+    ):
         return None
     if is_encoder:
         lacks_mask = given.get("is_causal") and given.get("mask") is None

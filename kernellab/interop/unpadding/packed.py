@@ -50,10 +50,14 @@ class Packed(Tensor):
             if attempt.tracks_gradients and not torch.is_grad_enabled():
                 first = next(one for one in tensors_of((args, kwargs)) if isinstance(one, Packed))
                 if first.rows.requires_grad:
-                    raise CannotPackError("its tokens pass an autograd function or a checkpoint after the layers")
+                    raise CannotPackError(
+                        "its tokens pass an autograd function or a checkpoint after the layers"
+                    )
             result = _RULES[name](func, args, kwargs) if name in _RULES else NotImplemented
             if result is NotImplemented:
-                raise CannotPackError(f"it applies `{name}` to the layers' result, which may read padded places")
+                raise CannotPackError(
+                    f"it applies `{name}` to the layers' result, which may read padded places"
+                )
         except CannotPackError as error:
             attempt.failure = error
             raise
@@ -61,7 +65,7 @@ class Packed(Tensor):
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """Tuples are made anew. Lists, mappings and dataclasses change in place, so that they keep their class."""
+    """Tuples are made anew. Lists, mappings and dataclasses change in place, and keep their class."""
     if isinstance(value, Tensor):
         return function(value)
     if isinstance(value, tuple):
@@ -128,7 +132,11 @@ def _unary(func: Any, args: Any, kwargs: Keywords) -> Any:
 def _cast(func: Any, args: Any, kwargs: Keywords) -> Any:
     """Of the second argument, only the dtype and the device count."""
     rest = [one.rows if isinstance(one, Packed) else one for one in args[1:]]
-    return _unary(func, (args[0], *rest), kwargs) if isinstance(args[0], Packed) else func(args[0], *rest, **kwargs)
+    return (
+        _unary(func, (args[0], *rest), kwargs)
+        if isinstance(args[0], Packed)
+        else func(args[0], *rest, **kwargs)
+    )
 
 
 def _on_features(func: Any, args: Any, kwargs: Keywords) -> Any:
@@ -185,7 +193,11 @@ def _masking(hides: Callable[[Tensor], Tensor]) -> Callable[[Any, Any, Keywords]
     def rule(func: Any, args: Any, kwargs: Keywords) -> Any:
         packed = [one for one in args[:2] if isinstance(one, Packed)]
         masks = [one for one in args[:2] if isinstance(one, Tensor) and not isinstance(one, Packed)]
-        if len(packed) == len(masks) == 1 and masks[0].dim() == packed[0].dim() and not masks[0].requires_grad:
+        if (
+            len(packed) == len(masks) == 1
+            and masks[0].dim() == packed[0].dim()
+            and not masks[0].requires_grad
+        ):
             x, missing = packed[0], packed[0].packing.missing
             if (hides(masks[0]) | ~missing[(..., *[None] * (x.rows.dim() - 1))]).all():
                 return func(*(x.packing.scatter(x.rows) if one is x else one for one in args), **kwargs)
@@ -262,8 +274,8 @@ def _cross_entropy(func: Any, args: Any, kwargs: Keywords) -> Any:
 
 _OF_THE_SHAPE = frozenset(["shape", "size", "dim", "ndim", "ndimension", "numel", "len"])
 _OF_THE_ROWS = frozenset(
-    "dtype device layout is_cuda is_cpu is_meta is_nested is_sparse is_floating_point is_complex requires_grad "
-    "new_zeros new_ones new_empty new_full new_tensor".split()
+    {"dtype", "device", "layout", "requires_grad", "is_cuda", "is_cpu", "is_meta", "is_nested", "is_sparse"}
+    | {"is_floating_point", "is_complex", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
 )
 _RULES: dict[str, Callable[[Any, Any, Keywords], Any]] = {
     name: rule

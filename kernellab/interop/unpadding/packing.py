@@ -87,7 +87,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Packing:
-    """Where rows stand in a tensor whose leading dims run over tokens, however they were sliced or reshaped."""
+    """Where rows stand in a tensor whose leading dims run over tokens, however sliced or reshaped."""
 
     batch: Batch
     places: Tensor

@@ -1,8 +1,8 @@
 """Whether a model can be served, judged by what it does to a small batch.
 
-Its packed results must equal its padded ones. That alone would pass a convolution whose weights are still zero,
-or a rule that starts at the 8,192nd position. So each layer must also keep NaN inside the tokens that have it,
-and must not count its tokens.
+Its packed results must equal its padded ones. That alone would pass a convolution whose weights are still
+zero, or a rule that starts at the 8,192nd position. So each layer must also keep NaN inside the tokens that
+have it, and must not count its tokens.
 """
 
 import functools
@@ -39,7 +39,7 @@ _LOOK_UPS = ("getitem", "setitem", "index", "gather", "scatter", "take")
 
 
 def probe_stack(stack: nn.Module, adopt: Callable[[nn.Module], None], known: set[Hashable]) -> frozenset[str]:
-    """Find a Hugging Face model's layers, `adopt` them, and try them. Gives the padded places that it reads."""
+    """Find a Hugging Face model's layers, `adopt` and try them. Gives the padded places that it reads."""
     with _undisturbed(stack) as real:
         call = _call_on_tokens(stack, real)
         join_attention_interface()
@@ -62,7 +62,7 @@ def probe_stack(stack: nn.Module, adopt: Callable[[nn.Module], None], known: set
 
 
 def probe_head(model: nn.Module, finished: Callable[[Callable[[], Any]], Any]) -> frozenset[str]:
-    """Try a model around a stack. If it wants other inputs, such as images, each call is judged as it comes."""
+    """Try a model around a stack. If it wants more inputs, such as images, calls are judged as they come."""
     with _undisturbed(model) as real:
         try:
             call = _call_on_tokens(model, real)
@@ -133,7 +133,7 @@ def _probe_batch(model: nn.Module) -> Tensor:
 
 @contextmanager
 def _undisturbed(model: nn.Module) -> Iterator[Tensor]:
-    """Gives the real tokens. Afterwards the model's modes and buffers, and the random numbers, are as before."""
+    """Gives the real tokens. Afterwards modes, buffers and random numbers are as before."""
     if elsewhere := {one.device.type for one in model.parameters()} - {"cpu", "cuda"}:
         raise CannotPackError(f"it has weights on the {min(elsewhere)} device, and not on the CPU or on CUDA")
     modes = [(module, module.training) for module in model.modules()]
@@ -151,7 +151,9 @@ def _undisturbed(model: nn.Module) -> Iterator[Tensor]:
     except (CannotPackError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise CannotPackError(f"a small batch of tokens makes it raise {attempts.described(error)}") from error
+        raise CannotPackError(
+            f"a small batch of tokens makes it raise {attempts.described(error)}"
+        ) from error
     finally:
         for module, training in modes:
             module.training = training
@@ -177,7 +179,9 @@ def _check_same_results(packed: Any, padded: Any, real: Tensor, model: nn.Module
 def _check_token_wise(layer: nn.Module, run: Callable[[Tensor], Any], tokens: Tensor) -> None:
     """`run` takes (1, rows, ...) through the layer, with each token attending to itself alone."""
     count = tokens.shape[1]
-    half = (torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu") % 2 == 0).to(tokens.device)
+    half = (torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu") % 2 == 0).to(
+        tokens.device
+    )
     try:
         for training, poisoned in itertools.product((False, True), (half, ~half)):
             _set_training(layer, training)
@@ -216,7 +220,9 @@ class _ProbingRun(LayerRun):
 
             return run(*map(swap, args), **{name: swap(value) for name, value in kwargs.items()})
 
-        if self.batch.key_rows is None:  # A second attempt has another number of rows, and nothing new to show.
+        if (
+            self.batch.key_rows is None
+        ):  # A second attempt has another number of rows, and nothing new to show.
             _check_token_wise(layer, alone, tokens)
         return run(*args, **kwargs)
 
@@ -233,20 +239,28 @@ class _CountingWatch(TorchFunctionMode):
         self.counter = ""
         self._counts: dict[int, tuple[Tensor, str]] = {}
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Keywords | None = None) -> Any:
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Keywords | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
         name, inputs = getattr(func, "__name__", ""), list(tensors_of((args, kwargs)))
         looks_up = any(word in name for word in _LOOK_UPS) and inputs and self._is_by_token(inputs[0])
-        sources = [self._counts[id(one)][1] for one in inputs[: 1 if looks_up else None] if id(one) in self._counts]
+        sources = [
+            self._counts[id(one)][1] for one in inputs[: 1 if looks_up else None] if id(one) in self._counts
+        ]
         for made in tensors_of(result):
-            if source := next(iter(sources), "") or (name if self._counts_anew(name, made, inputs, args, kwargs) else ""):
+            if source := next(iter(sources), "") or (
+                name if self._counts_anew(name, made, inputs, args, kwargs) else ""
+            ):
                 self._counts[id(made)] = made, source
                 if made.is_floating_point():
                     self.counter = self.counter or source
         return result
 
-    def _counts_anew(self, name: str, made: Tensor, inputs: list[Tensor], args: Any, kwargs: Keywords) -> bool:
+    def _counts_anew(
+        self, name: str, made: Tensor, inputs: list[Tensor], args: Any, kwargs: Keywords
+    ) -> bool:
         if name in _SCANS:
             dim = argument(args, kwargs, 1, "dim")
             return made.dim() > 0 and isinstance(dim, int) and made.shape[dim] % self.tokens == 0

@@ -1,7 +1,7 @@
 """From the layouts of a call to a frozen plan of its forward or its backward pass.
 
-Both back ends plan from a `Geometry`. This module makes one for any call, and `general.py` for the usual ones.
-A backward pass takes the forward pass's tensors, and then its output, its statistics and the output's gradient.
+Both back ends plan from a `Geometry`. This module makes one for any call, and `general.py` for usual ones.
+A backward pass takes the forward pass's tensors, then its output, its statistics and the output's gradient.
 """
 
 import functools

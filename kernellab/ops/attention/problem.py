@@ -43,7 +43,7 @@ class Options(NamedTuple):
     keeps_statistics: bool = False
     """Whether there is a second result, for a backward pass."""
     has_gaps: bool = False
-    """Whether offsets in host memory leave tokens out. Like `tf32`, it is settled just before the kernels run."""
+    """Whether offsets in host memory leave tokens out. Like `tf32`, it is settled as the kernels start."""
     tf32: bool = False
 
 

@@ -118,7 +118,7 @@ def _of_extreme(forward: Forward) -> Linearised:
 
 
 def _of_logarithm(forward: Forward) -> Linearised:
-    """exp(y[t]) = exp(y[t - 1]) + exp(x[t]). Where y is infinite, only a +inf that has just come in counts."""
+    """exp(y[t]) = exp(y[t - 1]) + exp(x[t]). Where y is infinite, only a +inf that just came in counts."""
     result, input = _widened(forward)
     infinite, arrived = result.real.isinf(), (input.real == math.inf).to(result.dtype)
 

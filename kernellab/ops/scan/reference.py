@@ -130,7 +130,7 @@ def recurrence_by_loop(
 
 
 def recurrence_reference(a: Any, b: Any, dim: int, *, initial: Any = None, reverse: bool = False) -> Any:
-    """The loop in the widest type. Long lines go by doubling, as (a2, b2) after (a1, b1) is (a2 a1, a2 b1 + b2)."""
+    """The loop in the widest type. Long lines go by doubling: (c, d) after (a, b) is (c a, c b + d)."""
     dtype = promoted(b, a, 0 if initial is None else initial)
     a, b, initial = (_wide(one, dtype, b.device) for one in (a, b, 0 if initial is None else initial))
     a, b = torch.broadcast_tensors(a, b)

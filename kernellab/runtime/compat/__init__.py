@@ -7,7 +7,7 @@ name, which says what to install. Nothing here raises while it is imported.
 import pkgutil
 from typing import Any, NoReturn
 
-_TESTED = {"torch": "torch>=2.11,<2.17", "triton": "triton>=3.6,<3.10", "numba": "numba<0.69"}
+_TESTED = {"torch": "torch>=2.10,<2.17", "triton": "triton>=3.6,<3.10", "numba": "numba<0.69"}
 
 
 class MissingInternalError(NotImplementedError):

@@ -58,6 +58,7 @@ negative_view = private("torch:_neg_view", "A workload with a lazily negated ten
 """No public call sets the negative bit on any layout."""
 
 fused_attention_choice = private("torch:_fused_sdp_choice")
+register_with_torchscript = private("torch.jit._builtins:_register_builtin")
 
 
 def is_plain_call() -> bool:

@@ -30,7 +30,7 @@ helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=Tr
 routine = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """A helper that is too long to be copied into each of its callers."""
 pasted = numba.njit(inline="always")
-"""A helper whose source is pasted into its callers, so that it sees their constants and compiles with them."""
+"""A helper whose source is pasted into its callers, so that it is compiled with their constants."""
 INLINED = {"forceinline": True, "pipeline_class": LinkingCompiler}
 """The `jit_options` of an `overload`."""
 

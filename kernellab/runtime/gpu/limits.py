@@ -16,7 +16,7 @@ SHARED_BYTES = {
     100: 227 << 10,
     120: 99 << 10,
 }
-"""The most that one program can have, for each compute capability that the kernels are compiled for in tests."""
+"""The most that one program can have, for each compute capability that the tests compile for."""
 TENSOR_COLUMNS = 512
 
 _OLDEST_CAPABILITY = 75
@@ -30,13 +30,13 @@ def capability_of(device: int) -> int:
     capability: int = 10 * card.major + card.minor
     if capability < _OLDEST_CAPABILITY:
         raise RuntimeError(
-            f"kernellab's GPU kernels need a card of sm_{_OLDEST_CAPABILITY} (a T4 or an RTX 20) or newer, as "
-            f"Triton does not compile for older ones, but the {card.name} is sm_{capability}. "
+            f"kernellab's GPU kernels need a card of sm_{_OLDEST_CAPABILITY} (a T4 or an RTX 20) or newer, "
+            f"as Triton compiles for no older one, but the {card.name} is sm_{capability}. "
             "Move the tensors to the CPU, or use torch's own operation on this card."
         )
     if (version := driver_version()) < _OLDEST_DRIVER:
         raise RuntimeError(
-            f"Triton makes machine code for CUDA 12 or newer, but this NVIDIA driver is for CUDA {_dotted(version)}. "
+            f"Triton needs CUDA 12 or newer, but this NVIDIA driver is for CUDA {_dotted(version)}. "
             "Update the driver to release 525 or newer, or move the tensors to the CPU."
         )
     return capability

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kernellab.ops.attention import eager
+from kernellab.runtime import plans
 from tests.ops.attention.cases import restart_draws
 from tests.tensors import forget_plans
 
@@ -15,4 +15,4 @@ def _fresh_and_poisoned(monkeypatch):
     def poisoning(shape, strides, dtype, device):
         return lambda: torch.empty_strided(shape, strides, dtype=dtype, device=device).fill_(torch.nan)
 
-    monkeypatch.setattr(eager, "allocator", poisoning)
+    monkeypatch.setattr(plans, "allocator", poisoning)

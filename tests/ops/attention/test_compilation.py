@@ -1,75 +1,124 @@
-"""The kernels compile for old and new cards without a GPU, and new shapes seldom compile anything."""
+"""The kernels compile to fit every card, without a GPU, and new shapes seldom compile anything."""
 
+import itertools
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from kernellab.ops.attention.gpu.tile_sizes import H100, Card
-from kernellab.ops.attention.plan import plan_attention
-from kernellab.ops.attention.problem import SDPA, Options, describe
-from kernellab.runtime.layout import Layout
+from kernellab.ops.attention import plan
+from kernellab.ops.attention.gpu import tile_sizes
+from kernellab.ops.attention.gpu.plan import kernel_for
+from kernellab.ops.attention.gpu.tile_sizes import ATTEND, HUGE, KEY_GRADIENTS, LONG, MEDIUM, Card, Needs
+from kernellab.ops.attention.problem import SDPA, Options
+from kernellab.runtime.gpu import limits
+from kernellab.runtime.layout import Layout, dense_strides
+from kernellab.runtime.plans import Call
+from tests.compiling import compiled_to_fit
 
 pytestmark = pytest.mark.triton
 
-GPU = torch.device("cuda", 0)
-T4, RTX_3090 = Card(75, 64 << 10), Card(86, 99 << 10)
+KERNELS = (ATTEND, tile_sizes.QUERY_GRADIENTS, KEY_GRADIENTS)
+HALF, FLOAT = torch.bfloat16, torch.float32
 
 
-def variants(card, length, dim, dtype, mask=None, dropout=0.0, heads=2, backward=True):
+def kernel_of(capability, name, size, columns, dtype, aligned=True, extras=False):
+    """`extras` are all that can add to a kernel's needs: a wide mask, dropout, a window and grouped heads."""
+    vector, mask = 16 // dtype.itemsize if aligned else 1, FLOAT if extras else None
+    mask_vector, grouped = 4 if extras and aligned else 1, extras and name == KEY_GRADIENTS
+    needs = Needs(name, size, columns, dtype, vector, mask, mask_vector, extras, extras, grouped, False)
+    return kernel_for(needs, Card(capability, limits.SHARED_BYTES[capability]))
+
+
+def compiled(capability, *kind, **options):
     from kernellab.ops.attention.gpu.launch import variant_of
 
-    tensors = [torch.empty(2, count, length, dim, dtype=dtype, device="meta") for count in (heads, 1, 1)]
-    tensors += [torch.empty(length, length, dtype=mask, device="meta")] if mask else []
-    options = Options(SDPA, dropout, False, None, False)
-    problem = describe(tuple(tensors), options)._replace(device=GPU)
-    layouts = [Layout.of(tensor)._replace(device=GPU) for tensor in tensors]
-    plans = [plan_attention(problem, options, layouts, card=card)]
-    if backward:
-        plans.append(plan_attention(problem, options, layouts, (*plans[0].results, layouts[0]), card=card))
-    return [variant_of(launch) for plan in plans for launch in plan.work]
-
-
-def compiled(variant, capability):
-    from kernellab.runtime.gpu.variant import compile_for
-
-    kernel = compile_for(variant, capability)
-    assert f"sm_{capability}" in kernel.asm["ptx"]
-    return kernel
+    return compiled_to_fit(variant_of(kernel_of(capability, *kind, **options)), capability)
 
 
 @pytest.mark.parametrize(
-    ("card", "capability", "call"),
+    ("capability", "name", "size", "columns", "dtype", "product"),
     [
-        (T4, 75, {"length": 100, "dim": 64, "dtype": torch.bfloat16}),
-        (
-            RTX_3090,
-            80,
-            {"length": 100, "dim": 64, "dtype": torch.float16, "mask": torch.float32, "dropout": 0.1},
-        ),
-        (H100, 90, {"length": 100, "dim": 64, "dtype": torch.bfloat16, "heads": 1}),
-        (H100, 90, {"length": 4096, "dim": 128, "dtype": torch.bfloat16, "backward": False}),
+        (75, ATTEND, MEDIUM, 64, HALF, "fma"),
+        (86, KEY_GRADIENTS, MEDIUM, 64, HALF, "mma.sync"),
+        (90, tile_sizes.QUERY_GRADIENTS, MEDIUM, 64, HALF, "wgmma"),
+        (90, ATTEND, HUGE, 128, HALF, "cp.async.bulk"),
+        (100, ATTEND, LONG, 128, FLOAT, "mma"),
+        (100, KEY_GRADIENTS, LONG, 256, HALF, "mma"),
     ],
-    ids=["sm_75", "sm_80", "sm_90", "sm_90, copy engine"],
+    ids=str,
 )
-def test_every_kernel_compiles_and_fits_shared_memory(card, capability, call):
+def test_each_generation_of_cards_gets_its_instructions(capability, name, size, columns, dtype, product):
+    ptx = compiled(capability, name, size, columns, dtype, extras=capability == 86).asm["ptx"]
+    assert re.search(r"st\.global\S*\.v[48]\.b32", ptx)
+    assert product in ptx
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", limits.SHARED_BYTES)
+@pytest.mark.parametrize("dtype", [HALF, FLOAT], ids=str)
+@pytest.mark.parametrize("columns", [64, 128, 256])
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_tile_fits_every_card(name, columns, dtype, capability):
+    # Of the sizes that share a tile, the longest has the loop, and so needs the most.
+    kinds = {
+        (kernel_of(capability, name, size, columns, dtype, *options).tile, *options): (size, *options)
+        for size, *options in itertools.product(range(HUGE + 1), (True, False), (False, True))
+        if options[0] or options[1]
+    }
+    for size, *options in kinds.values():
+        compiled(capability, name, size, columns, dtype, *options)
+
+
+@pytest.mark.parametrize("capability", limits.SHARED_BYTES)
+def test_the_lister_of_tiles_compiles(capability):
     from kernellab.ops.attention.gpu.launch import LISTER
 
-    compiled(LISTER, capability)
-    for variant in variants(card, **call):
-        kernel = compiled(variant, capability)
-        assert kernel.metadata.shared <= card.shared_bytes
-        assert re.search(r"st\.global\S*\.v4\.b32", kernel.asm["ptx"])
-        assert {75: "fma", 80: "mma.sync", 90: "wgmma"}[capability] in kernel.asm["ptx"]
+    compiled_to_fit(LISTER, capability)
+
+
+@pytest.mark.parametrize(("shared", "columns", "lacking"), [(262_720, 0, "shared"), (0, 608, "tensor")])
+def test_a_kernel_that_does_not_fit_is_never_loaded(shared, columns, lacking, monkeypatch):
+    from kernellab.runtime.gpu import launch
+
+    card = SimpleNamespace(name="B200", shared_memory_per_block_optin=limits.SHARED_BYTES[100])
+    binary = SimpleNamespace(name="attend", shared_bytes=shared, tensor_columns=columns)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(limits, "capability_of", lambda device: 100)
+    monkeypatch.setattr(launch, "binary_for", lambda *arguments: binary)
+    with pytest.raises(NotImplementedError, match=f"of {lacking} memory, but the B200 has"):
+        launch._load_directly(object(), 0)
+
+
+@pytest.mark.parametrize(
+    ("major", "driver", "cure"), [(7, 13_000, "sm_75"), (8, 11_080, "Update the driver")]
+)
+def test_an_old_card_or_driver_is_named(major, driver, cure, monkeypatch):
+    card = SimpleNamespace(name="card", major=major, minor=0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(limits, "driver_version", lambda: driver)
+    with pytest.raises(RuntimeError, match=cure):
+        limits.capability_of.__wrapped__(0)
+
+
+def test_a_t4_is_said_to_use_no_tensor_cores(monkeypatch):
+    import kernellab as kl
+
+    monkeypatch.setattr(tile_sizes, "card_of", lambda device: Card(75, 64 << 10))
+    assert "no tensor cores" in repr(kl.explain(kl.scaled_dot_product_attention, *torch.ones(3, 2, 4, 8)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
-def test_random_shapes_need_a_dozen_compilations_at_most(dtype):
-    chance = random.Random(0)
-    needed = set()
+def test_random_shapes_need_a_dozen_compilations_at_most(dtype, monkeypatch):
+    monkeypatch.setattr(plan, "card_of", lambda device: tile_sizes.H100)
+    chance, options, needed = random.Random(0), Options(SDPA, 0.0, False, None, False), set()
     for _ in range(200):
         length = chance.randint(1, chance.choice([32, 300, 5000]))
         dim = chance.choice([chance.randint(1, 256), 8 * chance.randint(1, 32)])
-        needed.update(variants(H100, length, dim, dtype, heads=chance.randint(1, 9), backward=False))
+        shapes = [(2, heads, length, dim) for heads in (chance.randint(1, 9), 1, 1)]
+        inputs = tuple(Layout(one, dense_strides(one), dtype, torch.device("cuda", 0)) for one in shapes)
+        call = Call(inputs, plan.describe_output(inputs, options), options, "triton")
+        needed.update(launch.kernel for launch in plan.plan_forward(call).work)
     assert 1 <= len(needed) <= 12

@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from kernellab.ops.attention import eager
-from kernellab.ops.attention.cpu.plan import CHUNK, CHUNK_QUERIES, FEW_QUERIES, PANEL
+from kernellab.ops.attention.autograd import FORWARD
+from kernellab.ops.attention.cpu.plan import FEW_QUERIES, QUERY_BLOCK, QUERY_TILE
+from kernellab.ops.attention.problem import SDPA, Options
 from tests.ops.attention.cases import check, dense, normal, sdpa
-from tests.tensors import assert_same, forget_plans
+from tests.tensors import assert_same
 
 
 @pytest.mark.parametrize("queries", range(1, FEW_QUERIES + 2))
@@ -19,7 +20,7 @@ def test_few_queries_take_dot_products(queries):
     torch.testing.assert_close(weights, torch.tensor([score, 0]).softmax(0).expand(queries, 2))
 
 
-@pytest.mark.parametrize("queries", [1, 2, 3, PANEL + 1, PANEL + 3])
+@pytest.mark.parametrize("queries", [1, 2, 3, QUERY_TILE + 1, QUERY_TILE + 3])
 @pytest.mark.parametrize(("keys", "dim"), [(1, 16), (16, 7), (97, 40), (211, 80), (112, 128)])
 def test_few_queries(queries, keys, dim):
     tensors = dense("cpu", queries, keys, dim, heads=2)
@@ -37,7 +38,7 @@ def test_a_lone_query_with_huge_scores_has_the_same_weights_in_both_passes():
     torch.testing.assert_close(value.grad.sum(-2), torch.ones(1, 1, 64))
 
 
-@pytest.mark.parametrize("queries", [1, PANEL, 3 * PANEL])
+@pytest.mark.parametrize("queries", [1, QUERY_TILE, 3 * QUERY_TILE])
 def test_keys_give_the_same_bits_copied_or_not(queries):
     query, key, value = dense("cpu", queries, 130, 32)
     expected = sdpa(query, key, value)
@@ -47,16 +48,10 @@ def test_keys_give_the_same_bits_copied_or_not(queries):
     assert_same(sdpa(query, *transposed), expected)
 
 
-def test_few_heads_are_cut_finer_for_the_threads(monkeypatch):
-    chunks = []
-
-    def bind(plan, real=eager._bind):
-        chunks.append(plan.work.table[CHUNK_QUERIES])
-        return real(plan)
-
-    forget_plans(monkeypatch)
-    monkeypatch.setattr(eager, "_bind", bind)
+def test_few_heads_are_cut_finer_for_the_threads():
     tensors = dense("cpu", 209, 209, heads=16)
-    together = sdpa(*tensors, is_causal=True)
-    assert_same(sdpa(*(tensor[:, :1] for tensor in tensors), is_causal=True), together[:, :1])
-    assert chunks == [CHUNK, 2 * PANEL]
+    one_head = [tensor[:, :1] for tensor in tensors]
+    options = Options(SDPA, 0.0, True, None, False)
+    blocks = [FORWARD.prepare(tuple(each), options).plan.work.block_queries for each in (tensors, one_head)]
+    assert blocks == [QUERY_BLOCK, 2 * QUERY_TILE]
+    assert_same(sdpa(*one_head, is_causal=True), sdpa(*tensors, is_causal=True)[:, :1])

@@ -3,13 +3,12 @@
 import pytest
 import torch
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import cross_entropy
 from torch.nn.functional import scaled_dot_product_attention as torch_attention
 
 import kernellab as kl
-from kernellab.ops.attention.problem import SDPA, VARLEN
+from kernellab.ops.attention.problem import SDPA, SHARED_BOUNDS, VARLEN, Options
 from tests.compiling import compile_and_collect
 from tests.ops.attention.cases import QUIET_ON_NESTED, dense, jagged, normal, offsets_of, packed, sdpa, varlen
 
@@ -116,15 +115,14 @@ def test_opcheck(place):
     mask, seed = normal(3, 4, device=place), torch.tensor([5], device=place)
     *tokens, offsets, _, _, _ = packed(place, [2, 3], heads=2)
     ragged = [*(tensor.requires_grad_() for tensor in tokens), offsets]
-    for arguments in [
-        ([query, key, value, mask], seed, SDPA, 0.5, False, None, False, [], None, None),
-        (ragged, None, VARLEN, 0.0, True, 0.5, False, [3, -1] * 3, 3, 3),
-    ]:
+    masked = Options(SDPA, 0.5, False, None, False, has_mask=True, keeps_statistics=True)
+    windowed = Options(VARLEN, 0.0, True, 0.5, False, False, (1, 0), SHARED_BOUNDS, 3, 3, True)
+    for arguments in [([query, key, value, mask, seed], *masked), (ragged, *windowed)]:
         results = torch.library.opcheck(torch.ops.kernellab.attention.default, arguments)
         assert set(results.values()) == {"SUCCESS"}
     plain = [tensor.detach() for tensor in ragged]
-    output, statistics = torch.ops.kernellab.attention(plain, *arguments[1:])
-    backward = (plain, [output, statistics, output.cos()], *arguments[1:])
+    output, statistics = torch.ops.kernellab.attention(plain, *windowed)
+    backward = ([*plain, output, statistics, output.cos()], *windowed)
     assert set(torch.library.opcheck(torch.ops.kernellab.attention_backward.default, backward).values()) == {
         "SUCCESS"
     }
@@ -168,12 +166,6 @@ def test_inductor_keeps_one_dropout_mask_for_both_passes():
     weights.sum().backward()
     torch.testing.assert_close(identity.grad[:, 0], weights.sum((0, 1)))
     assert not torch.equal(weights, compiled(identity))
-
-
-def test_a_tracer_sees_the_call():
-    traced = make_fx(lambda *tensors: sdpa(*tensors))(*dense("cpu", 3, 4))
-    tensors = dense("cpu", 3, 4)
-    assert torch.equal(traced(*tensors), sdpa(*tensors))
 
 
 class Transformer(nn.Module):
@@ -230,3 +222,20 @@ def test_a_transformer_trains_on_ragged_batches_as_it_does_with_torch(place):
         lambda *arguments: through_jagged(*arguments).transpose(0, 1),
     ):
         assert loss_curve(attend, place) == pytest.approx(theirs, abs=1e-4)
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_flops_are_counted_as_for_torchs_fused_kernels(place):
+    from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
+
+    tensors = [tensor.requires_grad_() for tensor in dense(place, 5, 7, heads=3, value_dim=8)]
+    shapes = [tensor.shape for tensor in tensors]
+    with FlopCounterMode(display=False) as counter:
+        output = sdpa(*tensors)
+        forward = counter.get_total_flops()
+        output.backward(output.detach())
+    assert forward == sdpa_flop_count(*shapes)
+    assert counter.get_total_flops() - forward == sdpa_backward_flop_count(output.shape, *shapes)
+    with FlopCounterMode(display=False) as counter:
+        varlen(*packed(place, [2, 3]))
+    assert counter.get_total_flops() == 2 * (2 * 2 + 3 * 3) * (16 + 16)

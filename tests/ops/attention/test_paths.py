@@ -5,9 +5,11 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.ops.attention import eager
+from kernellab.ops.attention import autograd
 from kernellab.ops.attention.gpu import plan as plan_gpu
+from kernellab.runtime import plans
 from tests.ops.attention.cases import check, dense, normal, packed, sdpa, varlen
+from tests.tensors import on_triton
 
 HALF, BFLOAT = torch.float16, torch.bfloat16
 CAUSAL = {"is_causal": True}
@@ -78,11 +80,7 @@ BAD_OFFSETS = [[0, 2**31 - 1, -(2**31), 40], [-7, 200, 0, 200], [150, 9, 400, -1
 
 
 @pytest.mark.parametrize("offsets", BAD_OFFSETS)
-@pytest.mark.parametrize(
-    "backend",
-    [pytest.param("interpreter", marks=pytest.mark.triton), pytest.param("cuda", marks=pytest.mark.gpu)],
-    indirect=True,
-)
+@on_triton
 def test_bad_lengths_keep_the_kernels_inside_their_buffers(
     backend, device, offsets, monkeypatch, low_thresholds
 ):
@@ -90,7 +88,7 @@ def test_bad_lengths_keep_the_kernels_inside_their_buffers(
     *tokens, good, _, _, _ = packed(device, [3, 130, 3], dtype=HALF)
     bad = torch.tensor(offsets, device=device)
     accesses = _check_accesses(monkeypatch, [*tokens, bad, good]) if backend == "interpreter" else [True]
-    monkeypatch.setattr(eager, "check_lengths", lambda *arguments: True)
+    monkeypatch.setattr(autograd, "check_lengths", lambda *arguments: True)
     leaves = [tensor.requires_grad_() for tensor in tokens]
     output = varlen(*leaves, bad, good if offsets[0] else bad, 130, 130, is_causal=True)
     torch.autograd.grad(output, leaves, output)
@@ -124,7 +122,7 @@ def _check_accesses(monkeypatch, tensors):
         return run
 
     builder = interpreter.interpreter_builder
-    for module in (eager, gpu):
+    for module in (plans, gpu):
         monkeypatch.setattr(module, "allocator", keeping(module.allocator))
     monkeypatch.setattr(builder, "create_masked_load", checked(builder.create_masked_load, 0))
     monkeypatch.setattr(builder, "create_masked_store", checked(builder.create_masked_store, 1))

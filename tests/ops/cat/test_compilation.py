@@ -1,18 +1,19 @@
 """Every kernel compiles for old and new cards without a GPU, and new shapes seldom compile anything."""
 
 import random
+import re
 
 import pytest
 import torch
 
 from kernellab.runtime.layout import Layout, dense_strides
+from tests.compiling import compiled_to_fit, each_card
 from tests.ops.cat.cases import plan_of
 from tests.ops.cat.test_paths import CASES
 
 pytestmark = pytest.mark.triton
 
 GPU = torch.device("cuda", 0)
-SHARED_MEMORY = 48 << 10
 
 
 def variants(layouts, dim):
@@ -27,7 +28,7 @@ def variants_of_case(name):
     return variants(map(Layout.of, CASES[name][0]("cpu")), 1)
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90])
+@each_card(75)
 @pytest.mark.parametrize(
     "name",
     [
@@ -42,35 +43,32 @@ def variants_of_case(name):
     ],
 )
 def test_compiles(name, capability):
-    from kernellab.runtime.gpu.variant import compile_for
-
     for variant in variants_of_case(name):
-        compiled = compile_for(variant, capability)
-        assert f"sm_{capability}" in compiled.asm["ptx"]
-        assert compiled.metadata.shared <= SHARED_MEMORY
+        compiled_to_fit(variant, capability)
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90])
+@each_card(75, 90)
+def test_the_general_kernel_compiles(capability):
+    from kernellab.ops.cat.gpu.general import variant
+
+    compiled_to_fit(variant(), capability)
+
+
+@each_card(75)
 @pytest.mark.parametrize(
     ("dim", "shape"), [(0, (10**5, 5, 24)), (2, (10**5, 5, 2))], ids=["boxes", "deep rows"]
 )
 def test_small_planes_compile(dim, shape, capability):
-    from kernellab.runtime.gpu.variant import compile_for
-
     layout = Layout(shape, (1000, 1, 5), torch.float64, GPU)
     (variant,) = variants([layout] * 2, dim)
     assert variant.kernel.__name__ == ("gather_rows" if dim else "copy_boxes")
-    assert compile_for(variant, capability).metadata.shared <= SHARED_MEMORY
+    compiled_to_fit(variant, capability)
 
 
 @pytest.mark.parametrize("name", ["aligned", "transposed floats", "transposed halves"])
 def test_vector_paths_use_sixteen_byte_accesses(name):
-    import re
-
-    from kernellab.runtime.gpu.variant import compile_for
-
     (variant,) = variants_of_case(name)
-    ptx = compile_for(variant, 90).asm["ptx"]
+    ptx = compiled_to_fit(variant, 90).asm["ptx"]
     for access in ("ld", "st"):
         assert re.search(rf"{access}\.global\S*\.(v4\.b32|v2\.b64)", ptx)
 

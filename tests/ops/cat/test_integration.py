@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.compiling import compile_and_collect, each_tracer
+from tests.compiling import compile_and_collect
 from tests.tensors import assert_same, values
 
 
@@ -25,16 +25,6 @@ def test_gradients_of_mixed_inputs(device, repeats):
     tensors = [*tensors, torch.empty(0, device=device)] * repeats
     for ours, theirs in zip(gradients(kl.cat, tensors, -1), gradients(torch.cat, tensors, -1), strict=True):
         assert_same(ours, theirs)
-
-
-@pytest.mark.parametrize("count", [2, 12])
-def test_a_cached_plan_does_not_hide_a_gradient(device, count):
-    tensors = [values(3, device=device) for _ in range(count)]
-    assert not kl.cat(tensors).requires_grad
-    tensors[-1] = torch.nn.Parameter(tensors[-1])
-    assert kl.cat(tensors).requires_grad
-    with torch.no_grad():
-        assert not kl.cat(tensors).requires_grad
 
 
 @pytest.mark.parametrize("dim", [0, -1])
@@ -91,12 +81,6 @@ def test_inductor_with_out(place):
     assert_same(out, torch.cat((left + 1, right), 1).double())
 
 
-@each_tracer
-def test_tracers_see_the_call(trace):
-    traced = trace(lambda tensor: kl.cat([tensor, tensor]), torch.zeros(2))
-    assert traced(torch.tensor([1.0, 2.0])).tolist() == [1, 2, 1, 2]
-
-
 @pytest.mark.parametrize("count", [1, 12])
 def test_a_subclass_is_kept(count):
     class Tagged(torch.Tensor):
@@ -109,12 +93,6 @@ def test_a_subclass_is_kept(count):
     assert type(result) is Tagged
     assert result.tolist() == [1] * count + [0]
     assert kl.cat([torch.ones(1)] * count + [Weight(torch.zeros(1))]).requires_grad
-
-
-def test_a_default_device_does_not_move_the_result():
-    tensor = torch.ones(2)
-    with torch.device("meta"):
-        assert kl.cat([tensor, tensor]).tolist() == [1] * 4
 
 
 def squares(cat):
@@ -139,16 +117,6 @@ def test_func_transforms_compile(transform):
 def test_vmap_never_joins_along_its_batch(shape, dim, error):
     with pytest.raises(error):
         torch.func.vmap(lambda tensor: kl.cat([tensor, tensor], dim))(values(*shape))
-
-
-def test_an_undefined_gradient_stays_undefined():
-    class Stop(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, tensor: tensor.clone())
-        backward = staticmethod(lambda ctx, gradient: None)
-
-    leaf = torch.ones(2, requires_grad=True)
-    Stop.apply(kl.cat([leaf, leaf])).sum().backward()
-    assert leaf.grad is None
 
 
 @pytest.mark.parametrize("dim", [0, 1])

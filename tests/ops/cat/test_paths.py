@@ -5,7 +5,7 @@ import torch
 
 import kernellab as kl
 from tests.ops.cat.cases import check_cat, plan_of
-from tests.tensors import assert_same, forget_plans, values
+from tests.tensors import assert_same, forget_plans, on_triton, values
 
 BYTE, HALF, FLOAT, DOUBLE = torch.uint8, torch.float16, torch.float32, torch.float64
 
@@ -159,23 +159,25 @@ def test_a_small_call_of_both_orders_takes_one_launch(device, launched):
 
 
 @pytest.mark.parametrize("widths", [(1, 1, 1), (2, 1, 3), (5,) * 9])
-def test_narrow_inputs_whose_rows_have_several_dims(backend, device, widths):
+@on_triton
+def test_narrow_inputs_whose_rows_have_several_dims(device, widths):
     tensors = [values(7, width, 4, 6, device=device)[..., :5].permute(2, 0, 3, 1) for width in widths]
-    assert backend == "cpu" or kl.explain(kl.cat, tensors, 3).path == "columns"
+    assert kl.explain(kl.cat, tensors, 3).path == "columns"
     check_cat(tensors, 3)
 
 
 @pytest.mark.parametrize("dtypes", [(BYTE, BYTE), (HALF, torch.complex64)], ids=str)
-def test_boxes(backend, device, launched, monkeypatch, dtypes):
+@on_triton
+def test_boxes(device, launched, monkeypatch, dtypes):
     from kernellab.ops.copy.gpu import paths as gpu_paths
 
     monkeypatch.setattr(gpu_paths, "_FEWEST_BOXED", 0)
     tensors = [
         values(count, 24, 5, dtype=one, device=device).mT for count, one in zip((83, 2), dtypes, strict=True)
     ]
-    assert backend == "cpu" or "boxes" in kl.explain(kl.cat, tensors).path
+    assert "boxes" in kl.explain(kl.cat, tensors).path
     check_cat(tensors)
-    assert backend == "cpu" or "copy_boxes" in launched
+    assert "copy_boxes" in launched
 
 
 def test_many_inputs_that_share_no_rows_are_copied_in_turn(device, monkeypatch):

@@ -7,7 +7,9 @@ import torch
 
 import kernellab as kl
 from kernellab.ops import OPERATIONS
+from kernellab.ops.scan.plan import Settings, describe, plan_scan
 from kernellab.ops.scan.rules import EXTREMES
+from kernellab.runtime.plans import Call
 from tests.tensors import assert_same, values
 
 NAMES = ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp")
@@ -32,7 +34,7 @@ class Case(NamedTuple):
 CASES = {
     "one tile": Case((1000,), 0, ALONG, "rows"),
     "one long line": Case((70_003,), 0, ALONG, "rows", True),
-    "short rows": Case((3000, 3), 1, ACROSS, "rows"),
+    "short rows": Case((3000, 3), 1, ALONG, "rows"),
     "rows of a few tiles": Case((2, 9000), 1, ALONG, "rows"),
     "odd long rows": Case((3, 21_001), 1, ALONG, "rows", True),
     "sliced rows": Case((4, 5, 333), 2, ALONG, "rows", view=lambda stored: stored[1:, :3, 1:]),
@@ -42,12 +44,19 @@ CASES = {
     "tall": Case((5000, 16), 0, ACROSS, "columns", True),
     "columns": Case((2400, 40), 0, ACROSS, "columns", True),
     "odd columns": Case((2, 300, 37), 1, ACROSS, "columns"),
-    "low and wide": Case((2, 3, 600), 1, ACROSS, "walks"),
-    "crossed lines": Case((37, 24, 13), 0, ACROSS, "walks", view=lambda stored: stored.mT),
-    "transposed input": Case((72, 1200), 0, ACROSS, "turned tiles", True, torch.t),
-    "transposed result": Case((203, 70), 1, ACROSS, "turned tiles", view=torch.t),
+    "low and wide": Case((2, 3, 600), 1, ACROSS, "thread per line"),
+    "crossed lines": Case((37, 24, 13), 0, ACROSS, "thread per line", view=lambda stored: stored.mT),
+    "transposed input": Case((72, 1200), 0, ACROSS, "transposed tiles", True, torch.t),
+    "transposed result": Case((203, 70), 1, ACROSS, "transposed tiles", view=torch.t),
     "expanded": Case((1, 50), 0, ACROSS, "columns", view=lambda stored: stored.expand(70, 50)),
 }
+
+
+def plan_of(name, *inputs, dim, reverse=False, exclusive=False):
+    """From layouts, which may be on a GPU that is not there."""
+    settings = Settings(name, dim, None, reverse, exclusive)
+    backend = "cpu" if inputs[0].device.type == "cpu" else "triton"
+    return plan_scan(Call(inputs, describe(inputs, settings), settings, backend))
 
 
 def numbers(name, *shape, dtype=torch.float32, device="cpu"):

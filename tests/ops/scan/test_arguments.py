@@ -89,8 +89,3 @@ def test_an_out_that_interleaves_with_the_input_is_staged(device):
 def test_a_lazily_conjugated_out(device):
     tensor = numbers("cumsum", 9, dtype=torch.complex64, device=device)
     assert_same(kl.cumsum(tensor, 0, out=torch.empty_like(tensor).conj()), kl.cumsum(tensor, 0))
-
-
-def test_meta_tensors():
-    values, indices = kl.cummin(torch.empty(3, 4, device="meta"), 1)
-    assert (values.shape, indices.dtype, indices.device.type) == ((3, 4), torch.int64, "meta")

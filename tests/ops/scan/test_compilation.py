@@ -6,26 +6,28 @@ import re
 import pytest
 import torch
 
-from kernellab.ops.scan.plan import describe_result, plan_scan
-from kernellab.ops.scan.rules import RECURRENCE
+from kernellab.ops.scan.lines import Element, Operands
+from kernellab.ops.scan.rules import RECURRENCE, rule_for
 from kernellab.runtime.layout import Layout, dense_strides
-from tests.ops.scan.cases import CASES
+from tests.compiling import compiled_to_fit, each_card
+from tests.ops.scan.cases import CASES, NAMES, plan_of
+
+pytestmark = pytest.mark.usefixtures("tuned")
 
 GPU = torch.device("cuda", 0)
 
 
 def launch(name, shape, dim, dtype=torch.float32, strides=None, reverse=False):
     source = Layout(shape, strides or dense_strides(shape), dtype, GPU)
-    return plan_scan(name, source, describe_result(name, source, dim, None), dim, reverse).route.work
+    return plan_of(name, *[source] * (1 + (name == RECURRENCE)), dim=dim, reverse=reverse).work
 
 
 def compiled(name, case, dtype, capability, reverse=False):
     from kernellab.ops.scan.gpu.launch import variant_of
-    from kernellab.runtime.gpu.variant import compile_for
 
     tensor = CASES[case].input(name, dtype, "cpu")
     work = launch(name, tuple(tensor.shape), CASES[case].dim, dtype, tensor.stride(), reverse)
-    return compile_for(variant_of(work.kernel), capability)
+    return compiled_to_fit(variant_of(work), capability)
 
 
 def random_calls(rank, longest, permuted):
@@ -41,7 +43,7 @@ def random_calls(rank, longest, permuted):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("capability", [75, 80, 90])
+@each_card(75)
 @pytest.mark.parametrize(
     ("name", "case", "dtype", "reverse"),
     [
@@ -54,9 +56,25 @@ def random_calls(rank, longest, permuted):
     ids=str,
 )
 def test_compiles(name, case, dtype, reverse, capability):
-    kernel = compiled(name, case, dtype, capability, reverse)
-    assert f"sm_{capability}" in kernel.asm["ptx"]
-    assert kernel.metadata.shared <= 48 << 10
+    compiled(name, case, dtype, capability, reverse)
+
+
+@pytest.mark.triton
+@each_card(75)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("cummax", torch.float64), (RECURRENCE, torch.bfloat16)]
+    + [pytest.param(name, torch.float32, marks=pytest.mark.slow) for name in NAMES]
+    + [pytest.param("logcumsumexp", torch.complex128, marks=pytest.mark.slow)],
+    ids=str,
+)
+def test_the_general_kernel_compiles(name, dtype, capability):
+    from kernellab.ops.scan.gpu.launch import general_variant
+
+    element, has_gate = Element(dtype), name == RECURRENCE
+    elements = Operands(element, element, *[element if has_gate else None] * 2)
+    rule = rule_for(name, dtype.is_complex, False, has_gate, has_gate)
+    compiled_to_fit(general_variant(rule, elements, 4), capability)
 
 
 @pytest.mark.triton
@@ -81,7 +99,7 @@ def test_random_shapes_need_a_dozen_compilations_at_most(dtype, rank, longest):
 def test_scratch_is_a_hundredth_of_the_input_and_a_mebibyte_at_most(name, dtype):
     for shape, dim, strides in (*random_calls(2, 10**6, True), *random_calls(3, 10**4, True)):
         work = launch(name, shape, dim, dtype, strides)
-        assert 8 * work.scratch_words <= work.lines.source_bytes // 100 + 2**20
+        assert 8 * work.scratch_words <= work.lines.bytes_read // 100 + 2**20
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.compiling import compile_and_collect, each_tracer
+from tests.compiling import compile_and_collect
 from tests.ops.scan.cases import PLACES, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")
@@ -35,12 +35,11 @@ def test_func_transforms(place):
 @PLACES
 def test_opcheck(place):
     tensor = numbers("cumprod", 3, 4, device=place).mT.requires_grad_()
+    gate = tensor.detach()[0].cos().requires_grad_()
     for operator, arguments in [
         (torch.ops.kernellab.scan, (tensor, None, "cumprod", 0, torch.float64, True)),
-        (
-            torch.ops.kernellab.scan,
-            (tensor, tensor.detach().cos().requires_grad_(), "recurrence", 1, None, False),
-        ),
+        (torch.ops.kernellab.scan, (tensor, tensor > 1, "cumsum", 1, None, False, True)),
+        (torch.ops.kernellab.recurrence, (tensor, gate, None, "linear_recurrence", 1, None, False)),
         (torch.ops.kernellab.scan_with_indices, (tensor, None, "cummax", -1, None, False)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
@@ -68,29 +67,6 @@ def test_compiles_with_out(place):
     total, pair = tensor * 0, (tensor * 0, tensor.long())
     compile_and_collect(into)[0](tensor, total, pair)
     assert [out.tolist() for out in (total, *pair)] == [[6, 4, 3], [2, 1, 1], [0, 1, 1]]
-
-
-@each_tracer
-def test_tracers_see_the_calls(trace):
-    traced = trace(lambda tensor: kl.cumsum(kl.cummax(tensor, 0).values, 0), torch.zeros(3))
-    assert traced(torch.tensor([2.0, 1, 3])).tolist() == [2, 4, 7]
-
-
-def test_a_subclass_is_kept():
-    class Tagged(torch.Tensor):
-        pass
-
-    tagged = torch.ones(2).as_subclass(Tagged)
-    assert type(kl.cumsum(tagged, 0, reverse=True)) is Tagged
-    assert type(kl.cummax(tagged, 0).indices) is Tagged
-
-
-def test_batched_gradients():
-    ours, theirs = (
-        torch.autograd.functional.jacobian(lambda row, scan=scan: scan(row, 0), torch.ones(3), vectorize=True)
-        for scan in (kl.cumsum, torch.cumsum)
-    )
-    assert torch.equal(ours, theirs)
 
 
 @PLACES

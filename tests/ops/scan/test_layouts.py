@@ -1,5 +1,6 @@
 """Random layouts, dims and rules, against float64."""
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,8 @@ from kernellab.ops import OPERATIONS
 from tests.ops.scan.cases import assert_right, check, numbers
 from tests.strategies import placements
 from tests.tensors import assert_same
+
+pytestmark = pytest.mark.usefixtures("both_kernels")
 
 KINDS = st.sampled_from(
     [
@@ -30,7 +33,7 @@ def calls(draw):
     return shape, draw(st.integers(-len(shape), len(shape) - 1))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(calls(), KINDS, st.booleans(), st.data())
 def test_any_input(device, call, kind, reverse, data):
     (shape, dim), (name, dtype) = call, kind
@@ -38,7 +41,7 @@ def test_any_input(device, call, kind, reverse, data):
     check(name, place.over(numbers(name, place.storage, dtype=dtype, device=device)), dim, reverse=reverse)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(calls(), st.booleans(), st.data())
 def test_any_out(device, call, reverse, data):
     shape, dim = call

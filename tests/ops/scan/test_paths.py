@@ -7,7 +7,9 @@ import kernellab as kl
 from kernellab.ops.scan.cpu import plan as plan_cpu
 from kernellab.ops.scan.gpu import plan as plan_gpu
 from tests.ops.scan.cases import CASES, NAMES, PLACES, assert_right, check, numbers
-from tests.tensors import assert_same, forget_plans
+from tests.tensors import assert_same, on_triton
+
+pytestmark = pytest.mark.usefixtures("tuned")
 
 EACH_WAY = pytest.mark.parametrize("reverse", [False, True], ids=["forwards", "reverse"])
 
@@ -19,7 +21,7 @@ def test_path(backend, device, case, reverse):
     tensor = case.input("cumsum", torch.float32, device)
     steps = [step.path for step in kl.explain(kl.cumsum, tensor, case.dim, reverse=reverse).launches]
     assert steps[-1] == (case.cpu if backend == "cpu" else case.gpu)
-    assert backend == "cpu" or ("clear scratch" in steps) == case.chained
+    assert ("clear scratch" in steps) == (case.chained and backend != "cpu")
     check("cumsum", tensor, case.dim, reverse=reverse)
 
 
@@ -46,32 +48,31 @@ def test_every_rule_on_every_layout(place, name, case, reverse):
     ],
     ids=str,
 )
-def test_totals_of_every_width_are_passed_on(backend, device, name, dtype, shape):
+@on_triton
+def test_totals_of_every_width_are_passed_on(device, name, dtype, shape):
     tensor = numbers(name, *shape, dtype=dtype, device=device)
-    assert backend == "cpu" or "share a tree" in kl.explain(getattr(kl, name), tensor, 0).launches[-1].detail
+    assert "share a tree" in kl.explain(getattr(kl, name), tensor, 0).launches[-1].detail
     check(name, tensor, 0)
 
 
 @pytest.mark.parametrize("case", ["odd long rows", "tall"])
 @pytest.mark.parametrize(("name", "reverse"), [("cumsum", False), ("cummax", True)])
-def test_chunks_of_several_tiles(backend, device, monkeypatch, name, case, reverse):
-    forget_plans(monkeypatch)
+@on_triton
+def test_chunks_of_several_tiles(device, monkeypatch, name, case, reverse):
     monkeypatch.setattr(plan_gpu, "tiles_in_chunk", lambda *arguments: 3)
     tensor, dim = CASES[case].input(name, torch.float32, device), CASES[case].dim
-    assert (
-        backend == "cpu" or "takes 3 tiles" in kl.explain(getattr(kl, name), tensor, dim).launches[-1].detail
-    )
+    assert "takes 3 tiles" in kl.explain(getattr(kl, name), tensor, dim).launches[-1].detail
     check(name, tensor, dim, reverse=reverse)
 
 
 @pytest.mark.parametrize(
     "case", ["odd long rows", "sliced rows", "batches of few columns", "transposed result", "crossed lines"]
 )
-def test_sixty_four_bit_indices(backend, device, monkeypatch, case):
-    forget_plans(monkeypatch)
+@on_triton
+def test_sixty_four_bit_indices(device, monkeypatch, case):
     monkeypatch.setattr(plan_gpu, "_OVERRUN", 2**31)
     tensor, dim = CASES[case].input("cummax", torch.float32, device), CASES[case].dim
-    assert backend == "cpu" or "64-bit" in kl.explain(kl.cummax, tensor, dim).launches[-1].detail
+    assert "64-bit" in kl.explain(kl.cummax, tensor, dim).launches[-1].detail
     check("cummax", tensor, dim, reverse=True)
 
 
@@ -85,16 +86,18 @@ def test_sixty_four_bit_indices(backend, device, monkeypatch, case):
     ],
     ids=str,
 )
-def test_walks_carry_states_of_every_kind(backend, device, name, dtype):
+@on_triton
+def test_threads_that_take_whole_lines_carry_states_of_every_kind(device, name, dtype):
     tensor = numbers(name, 7, 5, 3, dtype=dtype, device=device).mT.conj()
-    assert backend == "cpu" or kl.explain(getattr(kl, name), tensor, 0).path == "walks"
+    assert kl.explain(getattr(kl, name), tensor, 0).path == "thread per line"
     check(name, tensor, 0)
 
 
-def test_a_tree_of_three_levels(backend, device):
+@on_triton
+def test_a_tree_of_three_levels(device):
     tensor = numbers("cumsum", 5000, 20, dtype=torch.int32, device=device)
     explanation = kl.explain(kl.cumsum, tensor, 0, dtype=torch.int32)
-    assert backend == "cpu" or "3 levels" in explanation.launches[-1].detail
+    assert "3 levels" in explanation.launches[-1].detail
     check("cumsum", tensor, 0, dtype=torch.int32)
 
 
@@ -117,7 +120,6 @@ def test_threads_share_few_lines(name, shape, threads, reverse):
 @EACH_WAY
 @pytest.mark.parametrize("case", ["odd long rows", "columns", "odd columns"])
 def test_results_streamed_past_the_cache(monkeypatch, case, reverse):
-    forget_plans(monkeypatch)
     monkeypatch.setattr(plan_cpu, "outgrows_cache", lambda moved: True)
     for name in ("cumsum", "cummax"):
         check(name, CASES[case].input(name, torch.float32, "cpu"), CASES[case].dim, reverse=reverse)
@@ -129,3 +131,18 @@ def test_the_input_may_be_the_target(device, case):
     expected = kl.cumsum(tensor, 0)
     assert kl.cumsum(tensor, 0, out=tensor) is tensor
     assert_same(tensor, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("cumsum", torch.bool), ("cumprod", torch.complex128), ("cummin", torch.int8)],
+    ids=str,
+)
+def test_the_cpus_threads_pass_on_totals_of_every_width(name, dtype):
+    tensor, usual = numbers(name, 150_001, dtype=dtype), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert kl.explain(getattr(kl, name), tensor, 0).launches[0].path == "totals"
+        check(name, tensor, 0)
+    finally:
+        torch.set_num_threads(usual)

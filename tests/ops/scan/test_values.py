@@ -9,6 +9,8 @@ import kernellab as kl
 from tests.ops.scan.cases import NAMES, check, numbers
 from tests.tensors import assert_same
 
+pytestmark = pytest.mark.usefixtures("both_kernels")
+
 INF, NAN = math.inf, math.nan
 FLOATS = [torch.float16, torch.bfloat16, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]
@@ -69,6 +71,13 @@ def test_empty_and_zero_dim_tensors(device, name):
     assert_same(
         kl.cumsum(torch.empty(2, 0, 3, dtype=torch.int16), 1), torch.empty(2, 0, 3, dtype=torch.int64)
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *FLOATS, torch.complex64], ids=str)
+def test_a_sum_of_negative_zeros_is_negative(device, dtype):
+    zeros = torch.full((3, 70), complex(-0.0, -0.0) if dtype.is_complex else -0.0, dtype=dtype, device=device)
+    for dim in (0, 1):
+        assert_same(kl.cumsum(zeros, dim), zeros)
 
 
 def test_ties_and_nan(device):

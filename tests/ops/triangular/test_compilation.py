@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from kernellab.runtime.layout import Layout, dense_strides
+from tests.compiling import compiled_to_fit, each_card
 from tests.ops.triangular.cases import CASES, gpu_variant
 
 pytestmark = pytest.mark.triton
@@ -16,19 +17,23 @@ ONE_OF_EACH_PATH = {(case.gpu, case.in_place): name for name, case in reversed(C
 
 
 def compiled(name, capability):
-    from kernellab.runtime.gpu.variant import compile_for
-
     case = CASES[name]
     layout = Layout(case.place.shape, case.place.strides, torch.uint8, GPU)
-    return compile_for(gpu_variant(layout, case.in_place), capability)
+    return compiled_to_fit(gpu_variant(layout, case.in_place), capability)
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90])
+@each_card(75)
 @pytest.mark.parametrize("name", ONE_OF_EACH_PATH)
 def test_compiles(name, capability):
-    kernel = compiled(name, capability)
-    assert f"sm_{capability}" in kernel.asm["ptx"]
-    assert kernel.metadata.shared <= 48 << 10
+    compiled(name, capability)
+
+
+@each_card(75)
+@pytest.mark.parametrize(("itemsize", "in_place"), [(1, False), (8, True)])
+def test_the_general_kernel_compiles(itemsize, in_place, capability):
+    from kernellab.ops.triangular.gpu.general import variant
+
+    compiled_to_fit(variant(itemsize, in_place), capability)
 
 
 @pytest.mark.parametrize(

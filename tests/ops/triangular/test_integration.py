@@ -24,15 +24,6 @@ def test_gradients_through_a_view_changed_in_place(device):
     assert_same(*(torch.autograd.grad(band(library, tensor), tensor, weights)[0] for library in (kl, TORCH)))
 
 
-def test_neither_pass_calls_torchs_kernels(device):
-    tensor = values(3, 4, 5, device=device).requires_grad_()
-    with torch.autograd.profiler.profile() as profile:
-        band(kl, tensor).sum().backward()
-    names = {event.name for event in profile.function_events}
-    assert "aten::sin" in names
-    assert not {name for name in names if name.startswith(("aten::triu", "aten::tril"))}
-
-
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_func_transforms(device):
     batch = values(3, 2, 4, device=device)
@@ -84,23 +75,6 @@ def test_inductor_with_out_and_in_place(place):
     assert_same(tensor, above)
 
 
-@each_tracer
-def test_tracers_see_the_calls(trace):
-    traced = trace(lambda tensor: kl.tril_(kl.triu(tensor)), torch.zeros(2, 2))
-    assert traced(torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist() == [[1, 0], [0, 4]]
-
-
-def test_a_subclass_is_kept():
-    class Tagged(torch.Tensor):
-        pass
-
-    tagged = torch.ones(2, 2).as_subclass(Tagged)
-    assert type(kl.triu(tagged)) is Tagged
-    assert kl.tril_(tagged) is tagged
-    assert tagged.tolist() == [[1, 0], [1, 1]]
-    assert kl.triu(torch.nn.Parameter(torch.ones(2, 2))).requires_grad
-
-
 @pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr", "ignore:There is a performance drop")
 def test_forward_derivatives_survive_a_tracer():
     def slope(library):
@@ -123,11 +97,3 @@ def test_an_in_place_call_traced_without_gradients_still_has_them(trace):
     leaf = torch.ones(3, 3, requires_grad=True)
     trace(lambda matrix: kl.triu_(matrix * 1), torch.ones(3, 3))(leaf).sum().backward()
     assert torch.equal(leaf.grad, torch.ones(3, 3).triu())
-
-
-def test_batched_gradients():
-    ours, theirs = (
-        torch.autograd.functional.jacobian(triu, torch.ones(3, 3), vectorize=True)
-        for triu in (kl.triu, torch.triu)
-    )
-    assert torch.equal(ours, theirs)

@@ -7,7 +7,7 @@ import kernellab as kl
 from kernellab.ops.triangular.cpu import plan as cpu_plan
 from kernellab.ops.triangular.gpu import plan as gpu_plan
 from tests.ops.triangular.cases import CASES, COPYING, IN_PLACE, check_copy, check_in_place, placed
-from tests.tensors import forget_plans, values
+from tests.tensors import forget_plans, on_triton, values
 
 SIZES = [torch.uint8, torch.bfloat16, torch.float32, torch.int64]
 
@@ -34,8 +34,14 @@ def test_path(name, dtype, backend, device):
     if backend == "interpreter":
         # It is slow, so the sizes share out the diagonals.
         diagonals = [diagonals[0], *diagonals[1 + SIZES.index(dtype) :: len(SIZES)]]
-    explanation = run_case(CASES[name], dtype, backend, device, diagonals)
-    assert backend == "cpu" or "32-bit" in explanation.launches[0].detail
+    run_case(CASES[name], dtype, backend, device, diagonals)
+
+
+@on_triton
+def test_indices_are_as_narrow_as_the_offsets_allow(device):
+    far = torch.empty(2**31 + 2, dtype=torch.uint8, device=device).as_strided((3, 2), (2**30, 1))
+    assert "32-bit" in kl.explain(kl.tril, far[:2], -1).launches[0].detail
+    assert "64-bit" in kl.explain(kl.tril, far, -1).launches[0].detail
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -72,13 +78,14 @@ def test_vectors_that_cross_rows_of_every_width(dtype, device):
             check_copy(width % 2 == 1, tensor, 0)
 
 
+@on_triton
 @pytest.mark.parametrize("upper", [True, False])
-def test_zero_runs_that_span_several_programs(upper, backend, device):
+def test_zero_runs_that_span_several_programs(upper, device):
     place = placed((35, 9001), (9003, 1), 5)
     storage = values(place.storage, dtype=torch.float16, device=device)
     diagonal = 8150 if upper else 810
     (launch,) = kl.explain(IN_PLACE[upper], place.over(storage), diagonal).launches
-    assert backend == "cpu" or (launch.path == "zero runs" and launch.workers > 35 // 2)
+    assert launch.path == "zero runs" and launch.workers > 35 // 2
     check_in_place(upper, storage, place, diagonal)
 
 

@@ -7,29 +7,6 @@ import kernellab as kl
 from tests.tensors import assert_same, values
 
 
-def test_an_empty_out_is_resized_quietly(device, recwarn):
-    tensor, out = values(2, 3, 4, device=device).mT, torch.empty(0, device=device)
-    assert "resized" in kl.explain(kl.triu, tensor, out=out).notes[0]
-    assert kl.triu(tensor, out=out) is out
-    assert_same(out, tensor.triu())
-    assert out.is_contiguous()
-    assert not recwarn
-
-
-def test_resizing_a_filled_out_warns_at_the_callers_line(device):
-    tensor, out = values(2, 3, device=device), torch.ones(5, device=device)
-    with pytest.warns(UserWarning, match="resized from") as caught:
-        kl.tril(tensor, out=out)
-    assert caught[0].filename == __file__
-    assert_same(out, tensor.tril())
-
-
-def test_resizing_may_move_an_input_that_shares_the_storage(device):
-    storage = torch.arange(4.0, device=device)
-    out = kl.triu(storage.view(2, 2).expand(50, 2, 2), out=storage[4:])
-    assert out.tolist() == [[[0, 1], [0, 3]]] * 50
-
-
 def test_out_may_be_the_input(device):
     tensor = values(3, 40, 40, device=device).mT
     expected = tensor.triu(2)
@@ -42,14 +19,6 @@ def test_a_certain_overlap_is_refused_before_any_write(device):
     with pytest.raises(RuntimeError, match="single memory location"):
         kl.triu(tensor, out=tensor.T)
     assert tensor.all()
-
-
-def test_a_possible_overlap_is_staged(device):
-    whole = values(5, 5, device=device)
-    tensor, out = whole[:4, :4], whole[1:, 1:].T
-    expected = tensor.tril()
-    assert "overlap" in kl.explain(kl.tril, tensor, out=out).notes[0]
-    assert_same(kl.tril(tensor, out=out), expected)
 
 
 def test_memory_that_overlaps_itself_is_not_written(device):
@@ -65,12 +34,6 @@ def test_dims_that_interleave_without_meeting(device):
     tensor = values(20, device=device).as_strided((2, 3), (3, 2))
     expected = tensor.tril()
     assert_same(kl.tril_(tensor), expected)
-
-
-def test_lazy_out(device):
-    tensor = values(3, 4, dtype=torch.complex64, device=device)
-    for view in (torch.Tensor.conj, torch._neg_view):
-        assert torch.equal(kl.triu(tensor, out=view(torch.empty_like(tensor))), tensor.triu())
 
 
 def test_a_refused_out_is_not_resized(device):
@@ -93,15 +56,6 @@ def test_a_write_is_seen_by_autograd(device, write):
     write(saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-
-
-def test_out_takes_no_gradients(device):
-    tracked, out = values(2, 2, device=device).requires_grad_(), torch.zeros(2, 2, device=device)
-    for tensor, target in ((tracked, out), (out, tracked)):
-        with pytest.raises(RuntimeError, match="automatic differentiation"):
-            kl.triu(tensor, out=target)
-    with torch.no_grad():
-        assert_same(kl.triu(tracked, out=out), tracked.triu())
 
 
 def test_autograd_refuses_a_leaf_before_any_write(device):

@@ -75,7 +75,7 @@ def forward(call_address: int, _: int, scratch: int, thread: int, __: int) -> No
 
 @routine
 def attend(call: Any, scratch: int, sequence: int, number: int, first: int) -> None:
-    """`O = softmax(Q @ K.T * scale + mask) @ V` for the block of queries from `first` on, in head `number`."""
+    """`O = softmax(Q @ K.T * scale + mask) @ V` for head `number`'s queries from `first` on."""
     head, dim, value_dim = find_head(call, sequence, number), call.sizes.dim, call.sizes.value_dim
     width, value_width = padded_bytes(dim), padded_bytes(value_dim)
     queries, start = min(call.block_queries, head.queries - first), head.query_start + first

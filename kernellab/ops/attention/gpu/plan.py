@@ -90,7 +90,7 @@ class Build:
     widen: bool
     """Whether products are taken in float32, as neither the interpreter nor sm_75 has them for bfloat16."""
     careful: bool
-    """Whether to subtract the row maximum before scaling, which costs an operation and survives huge scores."""
+    """Whether to subtract the row maximum before scaling: one operation more, safe for huge scores."""
     once: bool
     """Whether one inner tile holds a whole sequence. Without the loop, half the registers will do."""
     grouped: bool

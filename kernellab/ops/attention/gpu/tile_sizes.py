@@ -89,7 +89,7 @@ def caveat(device: torch.device) -> str | None:
     if card.has_tensor_cores:
         return None
     return (
-        f"no tensor cores are used: Triton has no products for those of sm_{card.capability}, such as a T4's, "
+        f"no tensor cores are used: Triton does not use those of sm_{card.capability}, such as a T4's, "
         "so torch's own attention is likely to be faster in float16"
     )
 

@@ -124,7 +124,7 @@ def descriptor(
 
 @triton.jit
 def zero_margins(target: tl.tuple, margins: tl.tuple, job: tl.tuple, BUILD: tl.constexpr) -> None:
-    """Zero this job's share of the rows before the first sequence and after the last, which are seldom any."""
+    """Zero this job's share of the rows before the first sequence and after the last, if there are any."""
     if (margins.before > 0) | (margins.after > 0):
         zeros = tl.zeros([tl.constexpr(BUILD.outer), tl.constexpr(BUILD.columns)], BUILD.dtype)
         leading = Matrix(

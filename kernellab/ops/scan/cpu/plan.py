@@ -65,7 +65,7 @@ class Loop:
     @property
     def dims(self) -> list[Dim]:
         """In the order of the table: the columns or the target's fastest last but one, then the scanned."""
-        others = sorted(reversed(self.lines.others), key=lambda dim: dim is self.columns)
+        others = sorted(self.lines.others[::-1], key=lambda dim: dim is self.columns)
         return [*others, self.lines.along]
 
     @property

@@ -225,7 +225,7 @@ def _tiled_kernel(
 
 
 def _axis(dims: Sequence[Dim], operand: str) -> list[tuple[int, ...]]:
-    """The merged dims, as size and stride, through which rows or columns are counted. The fastest is first."""
+    """The merged dims, as size and stride, through which rows or columns are counted, fastest first."""
     return merge_dims([(dim.size, getattr(dim, operand)) for dim in dims]) or [(1, 0)]
 
 
