@@ -1,5 +1,6 @@
 """Who can take part in a race, and how each is called."""
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import torch
 
 from kernellab.ops.operation import Operation, UnsuitedError
+from kernellab.ops.scan.reference import scan_by_torch
+from kernellab.ops.scan.rules import RECURRENCE
 from kernellab.workloads import Workload, fields
 from kernellab.workloads.workload import tensor_specs
 
@@ -16,6 +19,7 @@ COMPILED = "torch.compile"
 FLAG_GEMS = "flag_gems"
 
 _MOST_COMPILED_INPUTS = 20
+_OUR_KEYWORDS = frozenset(("reverse", "exclusive", "resets"))
 
 Function = Callable[..., Any]
 Entry = Callable[[Operation, Workload, torch.device], Function]
@@ -45,14 +49,22 @@ def _always(function: Function) -> Entry:
     return lambda operation, workload, device: function
 
 
+def _by_torch(operation: Operation, workload: Workload, device: torch.device) -> Function:
+    if operation.torch_names and not _OUR_KEYWORDS.isdisjoint(workload.kwargs):
+        return functools.partial(scan_by_torch, operation.name)
+    return operation.torch_function
+
+
 def _compiled(operation: Operation, workload: Workload, device: torch.device) -> Function:
     if sum(spec.count for spec in tensor_specs(workload)) > _MOST_COMPILED_INPUTS:
         raise UnsuitedError(f"not tried above {_MOST_COMPILED_INPUTS} inputs")
     if workload.new_shapes:
         raise UnsuitedError("it is compiled for exact shapes")
+    if operation.name == RECURRENCE:
+        raise UnsuitedError("it would unroll the loop")
     # Each row gets a compilation of its own; without the reset, later rows would hit the recompile limit.
     torch.compiler.reset()
-    function = operation.torch_function
+    function = _by_torch(operation, workload, device)
     return torch.compile(lambda *args, **kwargs: function(*args, **kwargs), fullgraph=True, dynamic=False)
 
 
@@ -61,15 +73,15 @@ def _flag_gems(operation: Operation, workload: Workload, device: torch.device) -
     package = importlib.import_module(FLAG_GEMS)
     if package.device != device.type:
         raise UnsuitedError(f"FlagGems runs on {package.device} here")
-    if not hasattr(package, operation.name):
-        raise UnsuitedError(f"FlagGems has no {operation.name}")
+    if not hasattr(package, operation.name) or not _OUR_KEYWORDS.isdisjoint(workload.kwargs):
+        raise UnsuitedError(f"FlagGems has no such {operation.name}")
     function: Function = getattr(package, operation.name)
     return function
 
 
 _BUILT_IN: dict[str, Entry] = {
     OURS: lambda operation, workload, device: operation.function,
-    TORCH: lambda operation, workload, device: operation.torch_function,
+    TORCH: _by_torch,
     COMPILED: _compiled,
     FLAG_GEMS: _flag_gems,
 }

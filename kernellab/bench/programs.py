@@ -147,6 +147,12 @@ def _tolerance_inside(program: Program, arguments: tuple[Any, ...]) -> float:
     return max(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in (torch.float32, *dtypes))
 
 
+def checked_tolerance(caller: str, tolerance: Any) -> float | None:
+    if tolerance is None or (isinstance(tolerance, int | float) and tolerance >= 0):
+        return tolerance
+    raise ValueError(f"{caller}(): tolerance must be a share of the largest value, but got {tolerance!r}")
+
+
 def allowed_error(expected: torch.Tensor, share: float | None = None) -> float:
     """A share of the largest value. By default, the dtype decides which."""
     values = expected.values() if expected.is_nested else expected

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from kernellab.bench import costs
+from kernellab.bench import costs, end_to_end, unpadding
 from kernellab.bench.contenders import COMPILED, FLAG_GEMS, OURS, TORCH
 from kernellab.bench.figures import Figures
 from kernellab.lab.lessons.attention import call_profile
@@ -23,6 +23,8 @@ from kernellab.workloads import Workload, load
 from kernellab.workloads.random_calls import random_workloads
 
 FIGURES: dict[str, Callable[[torch.device], Figures]] = {
+    "unpad": unpadding.measure_unpad,
+    "patch": end_to_end.measure_patch,
     "first-calls": costs.first_calls,
     "growth": costs.growth,
 }

@@ -23,7 +23,9 @@ TITLES = {
     "cat": "`cat`, large and strided rows",
     "triangular": "`triu`, `tril`",
     "scan": "the five scans",
+    "recurrence": "the recurrence against a loop, and resets",
     "attention": "attention, against torch's fastest way",
+    "window": "attention in a window",
     "new-shapes": "small calls, no shape twice",
 }
 _OFF_THE_SUITE = ("random", "hard")
@@ -65,7 +67,7 @@ class Stored:
         for name, results in self.runs.items():
             cells[name] = partial(_LAYOUTS.get(_subject(name), _every_contender), results.rows)
         files = dict(cells)
-        for subject in (*map(_subject, files), *_LAYOUTS, "first-calls", "growth"):
+        for subject in (*map(_subject, files), *_LAYOUTS, "unpad", "patch", "first-calls", "growth"):
             cells[subject] = partial(
                 _stacked, {name: files[name] for name in files if _subject(name) == subject}
             )

@@ -177,7 +177,12 @@ def _scan(draw: Random, size: int, scale: Scale) -> Workload:
     if op == "cumprod" and layout == "expanded":
         layout = "contiguous"  # One factor, repeated, overflows.
     labels = _labels(shape, dtype, layout) | {"options": f"d{dim}"}
-    return Workload(op, [_laid_out(draw, TensorSpec(shape, dtype), layout)], {"dim": dim}, labels=labels)
+    specs = [_laid_out(draw, TensorSpec(shape, dtype), layout)]
+    if op == "cumsum" and dtype in _FLOATS and draw.random() < 0.5:
+        sizes = [size if draw.random() < 0.7 else 1 for size in shape]
+        op, specs = "linear_recurrence", [TensorSpec(sizes, dtype, values=("uniform", 0.9, 1)), *specs]
+        labels["options"] += f"-gate{'x'.join(map(str, sizes))}"
+    return Workload(op, specs, {"dim": dim}, labels=labels)
 
 
 def _attention(draw: Random, size: int, scale: Scale) -> Workload:

@@ -18,6 +18,7 @@ _OPTIONS: dict[str, Callable[[str, str], Any]] = {
     "dim": sheet_cells.whole_number,
     "diagonal": sheet_cells.whole_number,
     "reverse": sheet_cells.flag,
+    "exclusive": sheet_cells.flag,
     "is_causal": sheet_cells.flag,
     "enable_gqa": sheet_cells.flag,
     "scale": sheet_cells.decimal,
@@ -135,6 +136,10 @@ def _arguments(
     if "tensors" in takes:
         count = sheet_cells.whole_number("count", cells.get("count", "2" if len(specs) == 1 else "1"))
         return [[replace(spec, count=count) for spec in specs]], {}
+    if "b" in takes:
+        if len(specs) > 2:
+            fields.refuse("shape", "one shape, or the gate's and then b's", cells["shape"])
+        return [replace(specs[0], values=("uniform", 0.9, 1)), specs[-1]], {}
     most = 3 if "query" in takes else 1
     if len(specs) > most:
         fields.refuse("shape", "one shape" if most == 1 else "at most three shapes", cells["shape"])

@@ -30,7 +30,7 @@ def test_wins_are_taken_and_the_report_says_why_the_rest_stayed(where):
 
     def program():
         taken = tall.cumsum(0), torch.cumsum(input=tall, axis=0), torch.cat([square.T, square.T])
-        left = tall[:4].cumsum(0), torch.concat([square, square]), tall.clone().cumsum_(0)
+        left = tall[:4].cumsum(0), torch.concat([square, square[:1024]]), tall.clone().cumsum_(0)
         return taken, left, functional.scaled_dot_product_attention(query, query, query)
 
     with kl.patch(only_faster=True) as report:

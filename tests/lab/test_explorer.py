@@ -98,9 +98,9 @@ def test_numbers_on_an_axis_never_touch():
 
 
 def test_points_past_the_free_memory_are_left_out_with_the_reason(live, monkeypatch):
-    monkeypatch.setattr(slices, "free_bytes", lambda device: 40 * 10**6)
+    monkeypatch.setattr(slices, "free_bytes", lambda device: 80 * 10**6)
     live.x.value = "shape"
-    assert len(ticks(live)) == 4 and "the limit here is 20 MB" in live.picture.figure.get_supxlabel()
+    assert len(ticks(live)) == 4 and "the limit here is 40 MB" in live.picture.figure.get_supxlabel()
     monkeypatch.setattr(slices, "free_bytes", lambda device: 10)
     live.controls["dtype"].value = "float64"
     assert "of memory" in live.status.value

@@ -57,11 +57,14 @@ def is_interrupted(function, moment, within=""):
 def test_ctrl_c_while_planning_or_running(family, place, request):
     call = make_call(family, place)
     call.check()
+    call.check()
     inputs = [each.detach().clone() for each in call.inputs]
     for moment in itertools.count(0, 1 if request.config.getoption("--slow") else 13):
         cache.forget_plans()
-        if not is_interrupted(call.run, moment, PACKAGE):
+        # A first call may run a general kernel, and then the second makes the plan.
+        if not is_interrupted(lambda: (call.run(), call.run()), moment, PACKAGE):
             break
+        call.check()
         call.check()
         assert sum(map(len, cache._caches)) > 0
     assert moment > 50

@@ -6,6 +6,7 @@ import itertools
 import math
 import random
 import sys
+import tracemalloc
 from contextlib import contextmanager
 
 import psutil
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab.runtime import cache
 from tests.stress.calls import FAMILIES, make_call
 from tests.stress.children import in_child
 
@@ -40,7 +42,8 @@ def little_memory(device):
 def exhaust_memory(device):
     """Memory is filled, then freed bit by bit, so that one allocation of the call after another fails."""
     for call in [make_call(family, device) for family in FAMILIES]:
-        call.check()
+        for _ in range(2):  # The general kernel and the planned one are compiled.
+            call.check()
         with little_memory(device):
             ballast, failures = [], 0
             while not runs_out(lambda kept=ballast: kept.append(torch.empty(1 << 15, device=device))):
@@ -136,9 +139,36 @@ def growth(family, device, count):
         pytest.param("cuda", 25_000, marks=pytest.mark.gpu),
     ],
 )
-def test_memory_does_not_grow_with_ever_new_shapes(family, device, count):
+@pytest.mark.parametrize("planned", [False, True], ids=["general", "planned"])
+def test_memory_does_not_grow_with_ever_new_shapes(family, device, count, planned, monkeypatch):
+    monkeypatch.setattr(cache.Thrift, "deserves_plan", lambda *_: planned)
+    for each in cache._caches:  # Small enough for the few backward passes to fill.
+        monkeypatch.setattr(each, "_most_entries", 128)
     objects, on_host, on_gpu = growth(family, device, count)
     # A plan is dozens of objects, and a few KB.
     assert objects < 2000
     assert on_host < 16 << 20
     assert on_gpu <= 22 << 20
+
+
+def test_few_layouts_are_remembered_as_seen():
+    thrift = cache.Thrift()
+    assert not any(thrift.deserves_plan((layout, None, False)) for layout in range(20_000))
+    assert thrift.deserves_plan((19_999, None, False)) and len(thrift._seen) <= 4096
+
+
+def test_the_plan_cache_is_bounded_in_bytes():
+    plans = cache.PlanCache(most_bytes=10 << 20)
+    for key in range(100):
+        plans.put(key, "plan", 1, table_bytes=1 << 20)
+    assert len(plans) == 9 and plans.get(99) and not plans.get(0)
+
+
+def test_a_plan_does_not_grow_with_the_batch_dims_that_it_loops_over():
+    query, key = torch.ones(300, 1, 1, 2, 8), torch.ones(1, 300, 1, 3, 8)
+    tracemalloc.start()
+    kl.explain(kl.scaled_dot_product_attention, query, key, key)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 32 << 10

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernellab.bench.programs import allowed_error
+from kernellab.bench.programs import allowed_error, checked_tolerance
 from kernellab.lab.checker import awkward
 from kernellab.lab.checker.comparing import changed_input, difference, mismatches
 from kernellab.lab.checker.compiling import Compiler
@@ -82,12 +82,6 @@ def check_function(
     if refused:
         remarks.append(f"It refused {len(refused)} more itself, first at: {refused[0].line}")
     return Verdict("passed", " ".join(remarks if launched else [*remarks, "It launched no Triton kernel."]))
-
-
-def checked_tolerance(caller: str, tolerance: Any) -> float | None:
-    if tolerance is None or (isinstance(tolerance, int | float) and tolerance >= 0):
-        return tolerance
-    raise ValueError(f"{caller}(): tolerance must be a share of the largest value, but got {tolerance!r}")
 
 
 def _in_words(point: dict[str, Any]) -> str:

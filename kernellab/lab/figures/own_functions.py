@@ -9,10 +9,9 @@ from typing import Any
 
 from kernellab.bench.contenders import OURS, TORCH
 from kernellab.bench.devices import is_out_of_memory
-from kernellab.bench.programs import REFERENCE, Program, Version
+from kernellab.bench.programs import REFERENCE, Program, Version, checked_tolerance
 from kernellab.interop.describing import describe, tensors_in
 from kernellab.interop.forms import operation_named
-from kernellab.lab.checker.own_kernels import checked_tolerance
 from kernellab.lab.figures.explorer import Explorer
 from kernellab.lab.sweeps.sweep import Grid, Sweep, UnfitError
 from kernellab.lab.tracer.on_cpu import on_cpu

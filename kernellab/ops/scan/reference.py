@@ -59,6 +59,33 @@ def scan_reference(
     return flipped(result.values.to(dtype)), indices
 
 
+def scan_by_torch(
+    name: str,
+    /,
+    input: torch.Tensor,
+    dim: int,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    resets: torch.Tensor | None = None,
+    **keywords: Any,
+) -> Any:
+    """What a user of torch writes for the keywords that it lacks: flips, and differences of running sums."""
+    if name in EXTREMES and reverse:
+        values, indices = by_torch(name)(input.flip(dim), dim)
+        return values.flip(dim), input.size(dim) - 1 - indices.flip(dim)
+    flipped = _flipping(input, dim, reverse)
+    terms = flipped(input)
+    result = by_torch(name)(terms, dim, **keywords)
+    if exclusive or resets is not None:
+        before = result - terms.to(result.dtype)
+        result = before if exclusive else result
+    if resets is not None:
+        steps = torch.arange(input.size(dim), device=input.device).view(-1, *[1] * (~dim % input.dim()))
+        result = result - before.gather(dim, (flipped(resets.expand_as(input)) * steps).cummax(dim).values)
+    return flipped(result)
+
+
 def _sums_with_resets(terms: torch.Tensor, dim: int, exclusive: bool, resets: torch.Tensor) -> torch.Tensor:
     """Each round adds the sum that ends `gap` steps earlier, unless a reset lies between."""
     if not terms.numel():

@@ -60,6 +60,7 @@ OPTIONAL = {
     "atomic_load": f"{_BUILDER}create_atomic_load",
     "atomic_store": f"{_BUILDER}create_atomic_store",
     "atomic_poll": f"{_BUILDER}create_atomic_poll",
+    "code_generator": "triton.compiler.code_generator",
     "make_ir": "triton.compiler:ASTSource.make_ir",
     "allocator": "triton.runtime._allocation:_allocator",
     "ir": "triton._C.libtriton:ir",

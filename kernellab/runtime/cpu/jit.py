@@ -46,7 +46,9 @@ def c_function(function: Callable[..., None], variant: str = "") -> int:
             numba_cache.attach(compiled, named)
             compiled.compile()
         else:
-            compiled = numba.cfunc(signature, pipeline_class=LinkingCompiler, **_OPTIONS)(named)
+            compiled = numba.cfunc(numba.void(*signature[0]), pipeline_class=LinkingCompiler, **_OPTIONS)(
+                named
+            )
     _alive.append(compiled)
     return int(compiled.address)
 

@@ -95,6 +95,8 @@ def interpreting() -> Iterator[Patches]:
     """Triton's language works on NumPy arrays meanwhile. Gives the patches, to which more can be added."""
     # Masked-off lanes compute with garbage, and on a GPU nothing warns of that either.
     with triton_lock, np.errstate(all="ignore"), Patches() as patches:
+        # Imported later, it would keep the interpreter's `min`, `max` and `print` for good.
+        internal("code_generator")
         patches.callback(internal("undo_patches"), internal("patch_language")(_call_helper))
         # Jitted helpers, such as tl.sum, refuse to be called outside the compiler.
         patches.set(triton.JITFunction, "__call__", _call_helper)

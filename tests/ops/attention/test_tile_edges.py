@@ -15,7 +15,7 @@ LENGTHS = [edge + past for edge in EDGES for past in range(-1, FEW_QUERIES + 2) 
 
 
 def sweep(device, dim, dtype, lengths):
-    """Every length stands once for the queries and once for the keys, in a packed batch and in dense calls."""
+    """Each length stands once for the queries and once for the keys, in a packed batch and in dense calls."""
     chance = random.Random(dim)
     keys = chance.sample(lengths, len(lengths))
     check(varlen, *packed(device, lengths, keys, dim=dim, dtype=dtype), is_causal=chance.random() < 0.5)

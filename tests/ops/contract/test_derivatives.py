@@ -91,6 +91,8 @@ def test_compiles_whole_with_its_gradients(name, place):
     example.assert_right(
         [through_the_compiler(*example.leaves()), *example.results(*example.tensors)[1:]], *example.tensors
     )
+    # Dynamo may start over once, to make a constant of a float.
+    del graphs[:-1]
     torch.testing.assert_close(
         *(gradients(one, example.leaves()) for one in (through_the_compiler, example.ours))
     )

@@ -40,7 +40,7 @@ CASES = {
     "sliced rows": Case((4, 5, 333), 2, ALONG, "rows", view=lambda stored: stored[1:, :3, 1:]),
     "stepped line": Case((90_000,), 0, ALONG, "rows", True, lambda stored: stored[::2]),
     "two columns": Case((9000, 2), 0, ACROSS, "few columns", True),
-    "batches of few columns": Case((30, 37, 7), 1, ACROSS, "few columns"),
+    "batches of few columns": Case((30, 37, 7), 1, ALONG, "few columns"),
     "tall": Case((5000, 16), 0, ACROSS, "columns", True),
     "columns": Case((2400, 40), 0, ACROSS, "columns", True),
     "odd columns": Case((2, 300, 37), 1, ACROSS, "columns"),

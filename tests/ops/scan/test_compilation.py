@@ -12,8 +12,6 @@ from kernellab.runtime.layout import Layout, dense_strides
 from tests.compiling import compiled_to_fit, each_card
 from tests.ops.scan.cases import CASES, NAMES, plan_of
 
-pytestmark = pytest.mark.usefixtures("tuned")
-
 GPU = torch.device("cuda", 0)
 
 
@@ -55,7 +53,7 @@ def random_calls(rank, longest, permuted):
     ],
     ids=str,
 )
-def test_compiles(name, case, dtype, reverse, capability):
+def test_compiles(tuned, name, case, dtype, reverse, capability):
     compiled(name, case, dtype, capability, reverse)
 
 
@@ -79,7 +77,7 @@ def test_the_general_kernel_compiles(name, dtype, capability):
 
 @pytest.mark.triton
 @pytest.mark.parametrize("case", ["one long line", "columns"])
-def test_compiled_code_moves_vectors_and_scans_a_tile_once(case):
+def test_compiled_code_moves_vectors_and_scans_a_tile_once(tuned, case):
     kernel = compiled("cumsum", case, torch.float32, 90)
     assert set(re.findall(r"(ld|st)\.global\S*\.v4\.b32", kernel.asm["ptx"])) == {"ld", "st"}
     assert kernel.asm["ttgir"].count('"tt.scan"') == len(["runs", "groups", "siblings"])
@@ -89,14 +87,13 @@ def test_compiled_code_moves_vectors_and_scans_a_tile_once(case):
 @pytest.mark.parametrize(("rank", "longest"), [(1, 10**7), (2, 20_000), (3, 1000), (4, 100), (5, 50)])
 def test_random_shapes_need_a_dozen_compilations_at_most(dtype, rank, longest):
     calls = random_calls(rank, longest, permuted=True)
-    assert (
-        1 <= len({launch("cumsum", shape, dim, dtype, strides).kernel for shape, dim, strides in calls}) <= 12
-    )
+    launches = (launch("cumsum", shape, dim, dtype, strides) for shape, dim, strides in calls)
+    assert 1 <= len({one.kernel if one else "general" for one in launches}) <= 12
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize("name", ["cumsum", "cummax"])
-def test_scratch_is_a_hundredth_of_the_input_and_a_mebibyte_at_most(name, dtype):
+def test_scratch_is_a_hundredth_of_the_input_and_a_mebibyte_at_most(tuned, name, dtype):
     for shape, dim, strides in (*random_calls(2, 10**6, True), *random_calls(3, 10**4, True)):
         work = launch(name, shape, dim, dtype, strides)
         assert 8 * work.scratch_words <= work.lines.bytes_read // 100 + 2**20

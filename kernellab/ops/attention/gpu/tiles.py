@@ -48,14 +48,16 @@ def _first_row(strides: tl.tuple, span: tl.tuple, head: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _matrix(
-    pointer: tl.tensor,
+    address: tl.tensor,
     strides: tl.tuple,
     span: tl.tuple,
     head: tl.tensor,
     dim: tl.tensor,
+    DTYPE: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> tl.tuple:
-    offset = _first_row(strides, span, head)
+    # Cast here, as a hint of alignment is lost on a function's argument.
+    pointer, offset = address.to(tl.pointer_type(DTYPE)), _first_row(strides, span, head)
     if VECTOR > 1:
         first = tl.multiple_of(pointer, 16) + offset * VECTOR
         found = Matrix(first, strides.token.to(tl.int32) * VECTOR, 1, span.length, dim)
@@ -73,7 +75,7 @@ def matrix(
     dim: tl.tensor,
     BUILD: tl.constexpr,
 ) -> tl.tuple:
-    return _matrix(address.to(tl.pointer_type(BUILD.dtype)), strides, span, head, dim, BUILD.vector)
+    return _matrix(address, strides, span, head, dim, BUILD.dtype, BUILD.vector)
 
 
 @triton.jit
@@ -81,8 +83,8 @@ def mask_matrix(
     address: tl.tensor, strides: tl.tuple, spans: tl.tuple, head: tl.tensor, BUILD: tl.constexpr
 ) -> tl.tuple:
     """A row for each query, and a column for each key."""
-    pointer, vectors = address.to(tl.pointer_type(BUILD.mask)), spans.key.length // BUILD.mask_vector
-    return _matrix(pointer, strides, spans.query, head, vectors, BUILD.mask_vector)
+    vectors = spans.key.length // BUILD.mask_vector
+    return _matrix(address, strides, spans.query, head, vectors, BUILD.mask, BUILD.mask_vector)
 
 
 @triton.jit

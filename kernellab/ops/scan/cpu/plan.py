@@ -65,8 +65,8 @@ class Loop:
     @property
     def dims(self) -> list[Dim]:
         """In the order of the table: the columns or the target's fastest last but one, then the scanned."""
-        others = sorted(self.lines.others[::-1], key=lambda dim: dim is self.columns)
-        return [*others, self.lines.along]
+        slowest_first = self.lines.others[::-1]
+        return [*sorted(slowest_first, key=lambda dim: dim is self.columns), self.lines.along]
 
     @property
     def gathers(self) -> bool:
