@@ -108,7 +108,7 @@ def aligned(x):
     """A descriptor's rows start at multiples of 16 bytes."""
     if x.stride(1) == 1 and not x.data_ptr() % 16 and not x.stride(0) % 8:
         return x
-    return x.new_zeros(len(x), triton.cdiv(x.shape[1], 8) * 8)[:, : x.shape[1]].copy_(x)
+    return x.new_zeros(len(x), x.shape[1] // 8 * 8 + 8)[:, : x.shape[1]].copy_(x)
 
 
 def product(a, b, prepare=aligned):
@@ -124,3 +124,7 @@ def product(a, b, prepare=aligned):
 
 def allow_descriptors():
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+
+
+def has_block_pointers():
+    return "removed" not in (tl.make_block_ptr.__doc__ or "")

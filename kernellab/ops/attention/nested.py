@@ -1,6 +1,7 @@
 """Turning a call on nested tensors into one on packed tokens, and its result back."""
 
 from collections.abc import Callable, Hashable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from kernellab.ops.attention.problem import (
     Tensors,
 )
 from kernellab.ops.attention.storage import Integers, PackedView, packed_view
+from kernellab.ops.attention.usual_nested import read_side
 from kernellab.ops.cat.api import cat
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.compat import nested
@@ -38,7 +40,7 @@ def pack(inputs: Tensors, mask: Any, options: Options, dry: bool = False) -> Pac
     if all(map(nested.is_jagged, inputs)):
         return _pack_jagged(inputs, options)
     if all(tensor.is_nested and tensor.layout == torch.strided for tensor in inputs):
-        return _pack_strided(inputs, options, dry)
+        return _pack_usual(inputs, options) or _pack_strided(inputs, options, dry)
     came = ", ".join(f"nested {tensor.layout}" if tensor.is_nested else "dense" for tensor in inputs)
     raise ValueError(f"{SDPA}(): query, key and value must all be dense or all nested alike, but got {came}")
 
@@ -72,6 +74,36 @@ def _position(indices: list[torch.Tensor], index: torch.Tensor) -> int:
             return len(NAMES) + position
     indices.append(index)
     return len(NAMES) + len(indices) - 1
+
+
+def _pack_usual(inputs: Tensors, options: Options) -> Packed | None:
+    query, key, value = inputs
+    if torch.is_grad_enabled() and (query.requires_grad or key.requires_grad or value.requires_grad):
+        return None
+    by_heads = query.is_contiguous()
+    if by_heads and not (key.is_contiguous() and value.is_contiguous()):
+        return None
+    queries, keys, values = (read_side(tensor, by_heads) for tensor in inputs)
+    if not (queries and keys and values and keys.lengths == values.lengths):
+        return None
+    # With these alike, the result has the query's sizes, and each head of the keys serves one of the query.
+    if not queries.sizes == keys.sizes == values.sizes:
+        return None
+    sides = [queries.lengths] if queries.lengths == keys.lengths else [queries.lengths, keys.lengths]
+    edges = _to_device(np.array([[0, *accumulate(side)] for side in sides], np.int64), query.device)
+    bounds = SHARED_BOUNDS if len(edges) == 1 else SEPARATE_BOUNDS
+
+    def wrap(output: torch.Tensor) -> torch.Tensor:
+        tokens = output.transpose(0, 1)
+        if queries.is_dense:
+            return nested.view_of_buffer(tokens.reshape(-1), *queries.parts)
+        return nested.strided_nested(tokens.contiguous(), np.array(queries.lengths)).transpose(1, 2)
+
+    return Packed(
+        (queries.tokens, keys.tokens, values.tokens, *edges),
+        Options(*options[:7], bounds, max(queries.lengths), max(keys.lengths)),
+        wrap,
+    )
 
 
 class _Stored(NamedTuple):

@@ -26,6 +26,14 @@ Integers = npt.NDArray[np.int64]
 Components = tuple[Integers, Integers, Integers]
 
 
+class Parts(NamedTuple):
+    """Of a strided nested tensor, in host memory, with a row for each component."""
+
+    sizes: torch.Tensor
+    strides: torch.Tensor
+    offsets: torch.Tensor
+
+
 class Jagged(NamedTuple):
     values: torch.Tensor
     offsets: torch.Tensor
@@ -69,6 +77,10 @@ def jagged_like(model: Any, values: torch.Tensor, watched: bool) -> Any:
     return result
 
 
+def parts(tensor: torch.Tensor) -> Parts:
+    return Parts(_sizes(tensor), _strides(tensor), _offsets(tensor))
+
+
 def components(tensor: torch.Tensor) -> Components:
     """The sizes, the strides and the storage offset of each component of a strided nested tensor."""
     return (
@@ -91,9 +103,9 @@ def cut_into(lengths: Integers, token: tuple[int, ...]) -> Components:
     return sizes, strides, (lengths.cumsum() - lengths) * math.prod(token)
 
 
-def view_as_nested(buffer: torch.Tensor, parts: Components) -> torch.Tensor:
+def view_as_nested(buffer: torch.Tensor, layout: Components) -> torch.Tensor:
     """For a flat buffer that needs no gradient."""
-    return view_of_buffer(buffer, *map(torch.from_numpy, parts))
+    return view_of_buffer(buffer, *map(torch.from_numpy, layout))
 
 
 def strided_nested(tokens: torch.Tensor, lengths: Integers) -> torch.Tensor:

@@ -118,7 +118,9 @@ def _combined(operation: Any, tensors: Any, left: list[Any], right: list[Any]) -
     pairs = zip(left + right, [*tensors, *tensors], strict=True)
     result = operation.combine_fn(*(operation.to_tensor(array, tensor.dtype) for array, tensor in pairs))
     fields = [result] if isinstance(result, tl.tensor) else result
-    return [np.broadcast_to(tl.to_tensor(field).handle.data, left[0].shape) for field in fields]
+    return [
+        np.broadcast_to(internal("semantic").to_tensor(field).handle.data, left[0].shape) for field in fields
+    ]
 
 
 def _scan_by_doubling(singly: Original, scan: Any, tensors: Any) -> Any:

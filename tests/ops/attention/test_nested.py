@@ -148,3 +148,24 @@ def test_a_contiguous_strided_query_gives_a_contiguous_result(device, tracked):
         torch.testing.assert_close(
             *(torch.autograd.grad(each.sum(), parts[1]) for each in (padded[1], expected))
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize("key_lengths", [LENGTHS, [7, 2, 1]], ids=str)
+@pytest.mark.parametrize("storage", ["contiguous", "tokens first", "projected"])
+def test_the_usual_storages_are_read_in_place_without_gradients(device, storage, key_lengths, dtype):
+    def nest(lengths):
+        parts = [normal(length, 3, 24, dtype=dtype, device=device) for length in lengths]
+        batch = torch.nested.as_nested_tensor(parts)
+        batch = (batch.chunk(3, -1)[1] if storage == "projected" else batch).transpose(1, 2)
+        return batch.contiguous() if storage == "contiguous" else batch
+
+    inputs = nest(LENGTHS), nest(key_lengths), nest(key_lengths)
+    assert bool(kl.explain(sdpa, *inputs).copied) == (dtype == torch.float64)  # The unfused path pads.
+    output = sdpa(*inputs, is_causal=True)
+    assert output.is_contiguous() == (storage == "contiguous")
+    for ours, *sequence in zip(*(each.unbind() for each in (output, *inputs)), strict=True):
+        exact = torch.nn.functional.scaled_dot_product_attention(
+            *(one.double() for one in sequence), is_causal=True
+        )
+        torch.testing.assert_close(ours.double(), exact, atol=5e-3, rtol=5e-3)
