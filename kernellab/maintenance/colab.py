@@ -17,15 +17,15 @@ _TAG = "setup"
 _SETUP = """\
 # @title Set-up: installs kernellab where it is missing, as on Colab
 import importlib.util
-import os
 import subprocess
 import sys
+from pathlib import Path
 
 COURSE = ""  # @param {type: "string"}
 
 if not getattr(importlib.util.find_spec("kernellab"), "origin", None):
     place = (COURSE or input("The address of the course's repository, or the path of its ZIP file: ")).strip()
-    place = f"git+{place.removeprefix('git+')}" if "://" in place else os.path.abspath(place)
+    place = f"git+{place.removeprefix('git+')}" if "://" in place else Path(place).resolve()
     pip = subprocess.run([sys.executable, "-m", "pip", "install", place], capture_output=True, text=True)
     if pip.returncode:
         raise RuntimeError(f"kernellab could not be installed from {place}:\\n{pip.stderr}")

@@ -250,7 +250,8 @@ class Family(Runner):
             self.run_into(tensors, settings, outs)
             return out
         for index, tensor in enumerate(tensors):
-            check_is_tensor(name, self.name_input(index), tensor)
+            if not isinstance(tensor, torch.Tensor):  # Dynamo may not be able to follow `name_input`.
+                check_is_tensor(name, self.name_input(index), tensor)
         # Transforms come first: the operator has no forward derivative, and torch would take it for zero.
         if transformed:
             out_rules.check_none_in_transform(name, out)

@@ -38,7 +38,12 @@ def test_wins_are_taken_and_the_report_says_why_the_rest_stayed(where):
     torch.testing.assert_close(found, program(), rtol=0, atol=0)
     assert report.to_kernellab == {"cumsum": 2, "cat": 1}
     stayed = report.to_frame().query("went_to == 'torch'").set_index("op")
-    words = {"cumsum": "so small", "cat": "speed of memory", "cumsum_": "no in-place", ATTENTION: "dense"}
+    words = {
+        "cumsum": "so small",
+        "cat": "speed of memory" if where == "cpu" else "so small",
+        "cumsum_": "no in-place",
+        ATTENTION: "dense",
+    }
     assert all(word in stayed.reason[name] for name, word in words.items()) and len(stayed) == 4
     assert all(site.startswith(__name__) for site in stayed.first_site)
 

@@ -45,7 +45,7 @@ def refusal_of_a_jagged_call():
     return str(caught.value)
 
 
-def test_without_any_of_torchs_only_nested_tensors_are_lost():
+def test_without_any_of_torchs_the_operations_still_work():
     message = in_child(refusal_of_a_jagged_call, prelude=HIDING.format(hidden="torch"))
     assert "Attention on jagged tensors needs torch.nested" in message and "pip install" in message
 
@@ -70,9 +70,10 @@ def test_without_numbas_only_the_disk_cache_is_lost(hidden):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("hidden", ["triton", "torch"])
-def test_a_launch_on_a_gpu_needs_none(hidden):
-    assert in_child(both_passes_of, list(FAMILIES), "cuda", prelude=HIDING.format(hidden=hidden)) == 1
+@pytest.mark.parametrize(("hidden", "patched"), [("triton", 1), ("torch", 0)])
+def test_a_launch_on_a_gpu_needs_none(hidden, patched):
+    """Unable to tell whether it is being traced, a patch leaves calls to torch."""
+    assert in_child(both_passes_of, list(FAMILIES), "cuda", prelude=HIDING.format(hidden=hidden)) == patched
 
 
 @pytest.mark.triton

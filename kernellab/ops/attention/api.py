@@ -20,6 +20,7 @@ from kernellab.ops.attention.problem import (
     Options,
     Tensors,
 )
+from kernellab.ops.attention.usual_nested import attend_usual
 from kernellab.runtime.arguments import as_integer, check_is_tensor
 from kernellab.runtime.compat.nested import is_jagged
 from kernellab.runtime.compat.torch_state import is_traced
@@ -64,6 +65,8 @@ def scaled_dot_product_attention(
             scaled_dot_product_attention, subclassed, *arguments, scale=scale, enable_gqa=enable_gqa
         )
     if _any_nested(tensors):
+        if attn_mask is None and (result := attend_usual(tensors, options)) is not None:
+            return result
         packed = pack(tensors[:3], attn_mask, options)
         return packed.wrap(attend(_autocast(packed.tensors), packed.options))
     return attend(_autocast(tensors), options)
@@ -174,7 +177,7 @@ def _packed_call(
     shared = tensors[3] is tensors[4]
     return _autocast(tensors[:4] if shared else tensors), Options(
         *options[:6],
-        window if window is NO_WINDOW else _window(window),
+        _window(window),
         SHARED_BOUNDS if shared else SEPARATE_BOUNDS,
         _length("max_seqlen_q", longest_query),
         _length("max_seqlen_k", longest_key),
@@ -184,7 +187,9 @@ def _packed_call(
 def _window(window: Any) -> tuple[int, ...]:
     if not isinstance(window, tuple | list) or len(window) != 2:
         raise TypeError(f"{VARLEN}(): window_size must be a pair of ints, (left, right), but got {window!r}")
-    left, right = (as_integer(VARLEN, "window_size", reach) for reach in window)
+    left, right = window
+    if type(left) is not int or type(right) is not int:
+        left, right = (as_integer(VARLEN, "window_size", reach) for reach in window)
     if left < -1 or right < -1:
         raise ValueError(
             f"{VARLEN}(): window_size must hold counts of keys, or -1 for no limit, but got ({left}, {right})"

@@ -10,7 +10,15 @@ from kernellab.ops.attention.general import attend_unplanned
 from kernellab.ops.attention.guards import FUSED, NotFusedError, choose_path, describe_watched
 from kernellab.ops.attention.lengths import check_lengths
 from kernellab.ops.attention.plan import describe_gradients, describe_output, plan_backward, plan_forward
-from kernellab.ops.attention.problem import NAMES, Options, Tensors, bounds_of, check_all_strided, describe
+from kernellab.ops.attention.problem import (
+    NAMES,
+    Options,
+    Tensors,
+    allows_tf32,
+    bounds_of,
+    check_all_strided,
+    describe,
+)
 from kernellab.ops.attention.unfused import attend_unfused
 from kernellab.ops.differentiation import Derivatives, Forward, describe_traced
 from kernellab.ops.operation import Family, Runner
@@ -60,10 +68,9 @@ def _seeded(tensors: Tensors, options: Options) -> Tensors:
 def settled(tensors: Tensors, options: Options) -> Options:
     """With what only the moment of running tells. It raises for bad offsets in host memory."""
     query = tensors[0]
-    if query.is_cuda:
-        if query.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32":
-            return options._replace(tf32=True)
-    elif options.bounds and query.is_cpu and not check_lengths(tensors, options):
+    if allows_tf32(query):
+        return options._replace(tf32=True)
+    if options.bounds and query.is_cpu and not check_lengths(tensors, options):
         return options._replace(has_gaps=True)
     return options
 

@@ -5,6 +5,7 @@ and so to the bits that a plan gives. It leaves rare calls, and all wrong ones, 
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,9 +35,9 @@ def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch
     rank = len(shape)
     if not (rank == len(key_shape) == len(value_shape) and (rank == 3 or (rank == 4 and not options.bounds))):
         return None
-    (batch, heads, queries, dim), strides = _four_dims(shape, query_strides, tokens_first)
-    (key_batch, key_heads, keys, key_dim), key_strides = _four_dims(key_shape, key.stride(), tokens_first)
-    (*value_sizes, value_dim), value_strides = _four_dims(value_shape, value.stride(), tokens_first)
+    (batch, heads, queries, dim), strides = four_dims(shape, query_strides, tokens_first)
+    (key_batch, key_heads, keys, key_dim), key_strides = four_dims(key_shape, key.stride(), tokens_first)
+    (*value_sizes, value_dim), value_strides = four_dims(value_shape, value.stride(), tokens_first)
     is_usual = (
         dtype in FUSED_DTYPES
         and dtype is key.dtype is value.dtype
@@ -57,7 +58,7 @@ def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch
         if len(sizes) > rank or mask not in (torch.bool, torch.float32, dtype):
             return None
         missing = (1,) * (4 - len(sizes))
-        sizes, mask_strides = _four_dims((*missing, *sizes), missing + others[0].stride(), False)
+        sizes, mask_strides = four_dims((*missing, *sizes), missing + others[0].stride(), False)
         if any(
             size not in (1, wanted) for size, wanted in zip(sizes, (batch, heads, queries, keys), strict=True)
         ):
@@ -94,17 +95,22 @@ def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch
     )
     output = quick_empty(device)(layout.shape, layout.strides, dtype)
     operands = (mask_address, 0, 0, *addresses[:3], output.data_ptr(), 0, 0, 0, 0, *bounds, 0, 0)
-    if query.is_cpu:
+    return output if run_unplanned(geometry, operands, device) else None
+
+
+def run_unplanned(geometry: Geometry, operands: Sequence[int], device: torch.device) -> bool:
+    """Declines a call that takes several launches."""
+    if device.type == "cpu":
         cpu_launcher().run(plan_loop(geometry), operands)
-        return output
+        return True
     launches = plan_launches(geometry, card_of(device))
     if len(launches) > 1 or launches[0].listing:
-        return None
+        return False
     gpu_launcher().launch_once(launches[0], operands, device)
-    return output
+    return True
 
 
-def _four_dims(shape: Shape, strides: Shape, tokens_first: bool) -> tuple[Shape, Any]:
+def four_dims(shape: Shape, strides: Shape, tokens_first: bool) -> tuple[Shape, Any]:
     """As (batch, heads, tokens, dim). A dim of size 1 takes no step."""
     if len(shape) == 4:
         (batch, heads, tokens, dim), (across, head, token, column) = shape, strides
@@ -121,4 +127,4 @@ def _output_layout(shape: Shape, strides: Shape, value_dim: int, tokens_first: b
     """A decoder's query stays the same while its cache grows."""
     query = Layout(tuple(shape), strides, torch.float32, torch.device("meta"))
     layout = laid_out_like(query, (*shape[:-1], value_dim))
-    return layout, _four_dims(layout.shape, layout.strides, tokens_first)[1]
+    return layout, four_dims(layout.shape, layout.strides, tokens_first)[1]

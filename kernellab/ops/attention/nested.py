@@ -17,7 +17,7 @@ from kernellab.ops.attention.problem import (
     Tensors,
 )
 from kernellab.ops.attention.storage import Integers, PackedView, packed_view
-from kernellab.ops.attention.usual_nested import read_side
+from kernellab.ops.attention.usual_nested import read_usual
 from kernellab.ops.cat.api import cat
 from kernellab.runtime.cache import PlanCache
 from kernellab.runtime.compat import nested
@@ -77,32 +77,15 @@ def _position(indices: list[torch.Tensor], index: torch.Tensor) -> int:
 
 
 def _pack_usual(inputs: Tensors, options: Options) -> Packed | None:
-    query, key, value = inputs
-    if torch.is_grad_enabled() and (query.requires_grad or key.requires_grad or value.requires_grad):
+    if not (usual := read_usual(inputs)):
         return None
-    by_heads = query.is_contiguous()
-    if by_heads and not (key.is_contiguous() and value.is_contiguous()):
-        return None
-    queries, keys, values = (read_side(tensor, by_heads) for tensor in inputs)
-    if not (queries and keys and values and keys.lengths == values.lengths):
-        return None
-    # With these alike, the result has the query's sizes, and each head of the keys serves one of the query.
-    if not queries.sizes == keys.sizes == values.sizes:
-        return None
-    sides = [queries.lengths] if queries.lengths == keys.lengths else [queries.lengths, keys.lengths]
-    edges = _to_device(np.array([[0, *accumulate(side)] for side in sides], np.int64), query.device)
-    bounds = SHARED_BOUNDS if len(edges) == 1 else SEPARATE_BOUNDS
-
-    def wrap(output: torch.Tensor) -> torch.Tensor:
-        tokens = output.transpose(0, 1)
-        if queries.is_dense:
-            return nested.view_of_buffer(tokens.reshape(-1), *queries.parts)
-        return nested.strided_nested(tokens.contiguous(), np.array(queries.lengths)).transpose(1, 2)
-
+    queries, keys, _ = usual.sides
+    edges = np.array([[0, *accumulate(side.lengths)] for side in (queries, keys)], np.int64)
+    tokens = [one.values().as_strided(*side[:3]) for one, side in zip(inputs, usual.sides, strict=True)]
     return Packed(
-        (queries.tokens, keys.tokens, values.tokens, *edges),
-        Options(*options[:7], bounds, max(queries.lengths), max(keys.lengths)),
-        wrap,
+        (*tokens, *_to_device(edges, inputs[0].device)),
+        Options(*options[:7], SEPARATE_BOUNDS, max(queries.lengths), max(keys.lengths)),
+        lambda output: nested.view_of_buffer(output.transpose(0, 1).reshape(-1), *usual.result),
     )
 
 

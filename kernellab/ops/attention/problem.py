@@ -91,6 +91,12 @@ def heads_first(sizes: Sequence[int], options: Options, fill: int = 1) -> Shape:
     return (fill,) * (3 - len(sizes)) + tuple(sizes)
 
 
+def allows_tf32(query: torch.Tensor) -> bool:
+    return (
+        query.dtype is torch.float32 and query.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    )
+
+
 def describe(tensors: Sequence[Any], options: Options) -> Problem:
     """Raise unless the call is valid. It takes tensors or their layouts, whose sizes may be symbolic."""
     operation = options.name

@@ -8,7 +8,7 @@ To follow `kl.cumsum` to a GPU, read four files:
 
 1. `api.py` checks the arguments' types.
 2. `plan.py` checks shapes and dtypes, and picks a kernel. Start at `run_general`.
-3. `gpu/launch.py` packs that kernel's arguments, in `general`.
+3. `gpu/launch.py` packs that kernel's arguments, in `General`.
 4. `gpu/kernels.py` is the general kernel, which takes any layout and serves small calls.
 
 For large calls `gpu/paths.py` and `gpu/plan.py` lay tiles over the tensor, `gpu/tiled.py` scans them, and

@@ -135,7 +135,8 @@ def _arguments(
     exclusive: Any = False,
     resets: Any = None,
 ) -> Arguments:
-    check_is_tensor(name, "input", input)
+    if type(input) is not torch.Tensor:
+        check_is_tensor(name, "input", input)
     dim = dim if type(dim) is int else as_integer(name, "dim", dim)
     if type(reverse) is not bool or type(exclusive) is not bool:
         flag, value = ("exclusive", exclusive) if type(reverse) is bool else ("reverse", reverse)

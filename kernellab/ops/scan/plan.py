@@ -127,9 +127,9 @@ def run_general(tensors: Sequence[torch.Tensor], settings: Settings, found: Surv
     dense = dense_strides(shape)
     values = empty(shape, dense, dtype)
     indices = empty(shape, dense, torch.int64) if is_indexed else None
-    addresses = _addresses(found[1], 0 if indices is None else indices.data_ptr())
-    strides = input.stride() + dense + gate + initial
-    launch(addresses, values.data_ptr(), shape, strides, dim, settings.reverse, size)
+    # Those of the input, the gate, the initial state, the indices and the target: 0 where there is none.
+    addresses = (*(*found[1], 0, 0)[:3], 0 if indices is None else indices.data_ptr(), values.data_ptr())
+    launch(addresses, shape, input.stride() + dense + gate + initial, dim, settings.reverse, size)
     return values if indices is None else (values, indices)
 
 
@@ -144,13 +144,8 @@ def _general_kernel(
         (*map(Element, dtypes), None, None)[:3],
     )
     elements = Operands(input, Element(dtype), gate, initial)
-    launch = _launcher(device.type == "cpu").general(rule, elements, device, rank)
+    launch = _launcher(device.type == "cpu").General(rule, elements, device, rank).run
     return launch, quick_empty(device), dtype, rule.indexed
-
-
-def _addresses(inputs: Sequence[int], indices: int) -> tuple[int, ...]:
-    """Of the input, the gate, the initial state and the indices, with 0 for those that a scan lacks."""
-    return (*inputs, 0, 0)[:3] + (indices,)  # noqa: RUF005
 
 
 @dataclass(frozen=True)
@@ -167,12 +162,12 @@ class Plan:
         if self.work:
             run = launcher.bind(self.work, lines.target.device)
         else:
-            shape, dim = lines.target.shape, lines.dim
-            general = launcher.general(lines.rule, lines.elements, lines.target.device, len(shape))
+            shape = lines.target.shape
+            general = launcher.General(lines.rule, lines.elements, lines.target.device, len(shape))
             strides = sum((one.strides if one else (0,) * len(shape) for one in lines.layouts), ())
-            fixed = shape, strides, dim, lines.reverse, math.prod(shape)
-            return lambda inputs, target, indices=0: general(_addresses(inputs, indices), target, *fixed)
-        return lambda inputs, target, indices=0: run(_addresses(inputs, indices), target)
+            run = general.bind(shape, strides, lines.dim, lines.reverse, math.prod(shape))
+        absent = (0,) * (3 - lines.inputs)
+        return lambda inputs, target, indices=0: run(*inputs, *absent, indices, target)
 
     def explain(self) -> Work:
         planner: Any = cpu_plan if self.on_cpu else gpu_plan

@@ -118,6 +118,13 @@ def segmented(rule: Rule, lift: Formula = formulas.lift_segmented) -> Rule:
     return Rule(combine, (*rule.identity, False), lift, finish, rule, rule.indexed, drifts=rule.drifts)
 
 
+def inclusive_of(rule: Rule) -> Rule:
+    """Without the fields that only leave an element out. They come first, and no later state reads them."""
+    if rule.inner is None:
+        return rule
+    return segmented(inclusive_of(rule.inner), rule.lift) if rule.is_segmented else rule.inner
+
+
 @functools.cache
 def rule_for(name: str, is_complex: bool, exclusive: bool, has_gate: bool, has_initial: bool) -> Rule:
     """The gate of a sum is its resets."""

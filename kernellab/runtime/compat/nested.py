@@ -81,6 +81,10 @@ def parts(tensor: torch.Tensor) -> Parts:
     return Parts(_sizes(tensor), _strides(tensor), _offsets(tensor))
 
 
+def parts_from(sizes: torch.Tensor, strides: list[list[int]], offsets: list[int]) -> Parts:
+    return Parts(sizes, *(torch.from_numpy(np.array(one, np.int64)) for one in (strides, offsets)))
+
+
 def components(tensor: torch.Tensor) -> Components:
     """The sizes, the strides and the storage offset of each component of a strided nested tensor."""
     return (

@@ -65,7 +65,7 @@ def unbound(variant: Variant, device: torch.device) -> Callable[[Grid, Sequence[
     if loaded is None:
 
         def launch_slowly(grid: Grid, arguments: Sequence[float] | bytes) -> None:
-            flat = packing.unpack(arguments) if isinstance(arguments, bytes) else arguments
+            flat = unpack(variant, arguments) if isinstance(arguments, bytes) else arguments
             bind(variant, grid, flat, device)()
 
         return launch_slowly
@@ -82,6 +82,10 @@ def unbound(variant: Variant, device: torch.device) -> Callable[[Grid, Sequence[
             start()
 
     return launch
+
+
+def unpack(variant: Variant, arguments: bytes) -> tuple[float, ...]:
+    return _parameters(variant)[0].unpack(arguments)
 
 
 def launches_directly() -> bool:

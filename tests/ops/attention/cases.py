@@ -55,7 +55,7 @@ def elements(tensor):
     return torch.cat([part.flatten() for part in tensor.unbind()]) if tensor.is_nested else tensor
 
 
-def check(function, *arguments, nest=None, **keywords):
+def check(function, *arguments, nest=None, slack=1, **keywords):
     """`nest` makes query, key and value from the first three arguments. Gives the output."""
     operation = OPERATIONS[function.__name__]
     given = [tensor.detach().requires_grad_() for tensor in arguments[:3]]
@@ -77,7 +77,7 @@ def check(function, *arguments, nest=None, **keywords):
             got if got is None else got.double(),
             wanted,
             rtol=relative,
-            atol=absolute * size,
+            atol=absolute * size * (slack if name == "key" else 1),
             msg=lambda message, name=name: f"{name}: {message}",
         )
     assert all(torch.equal(*pair) for pair in zip(given, before, strict=True))

@@ -20,7 +20,9 @@ def sweep(device, dim, dtype, lengths):
     keys = chance.sample(lengths, len(lengths))
     check(varlen, *packed(device, lengths, keys, dim=dim, dtype=dtype), is_causal=chance.random() < 0.5)
     for queries, count in chance.sample(list(zip(lengths, keys, strict=True)), len(lengths) // 4):
-        check(sdpa, *dense(device, queries, count, dim, dtype), is_causal=chance.random() < 0.5)
+        # A lone key's gradient is zero, but each query leaves a rounding error in it.
+        slack = 2 if count == 1 else 1
+        check(sdpa, *dense(device, queries, count, dim, dtype), is_causal=chance.random() < 0.5, slack=slack)
 
 
 def sweep_on_the_cpu():

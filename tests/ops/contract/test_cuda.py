@@ -24,6 +24,7 @@ def example(request, name, monkeypatch):
 
 
 def test_both_passes_are_queued_on_the_current_stream_and_the_host_does_not_wait(example):
+    torch.cuda.synchronize()  # The example was made on another stream.
     with torch.cuda.stream(torch.cuda.Stream()):
         leaves = example.leaves()
         expected = gradients(example.ours, leaves)

@@ -1,4 +1,4 @@
-"""Runs a scan with the CPU kernels: a small call with `general`, and a planned one with `bind`."""
+"""Runs a scan with the CPU kernels: a small call with `General`, and a planned one with `bind`."""
 
 import ctypes
 import functools
@@ -23,32 +23,39 @@ from kernellab.runtime.tuples import leaves
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _pack_addresses = struct.Struct("5q").pack
+_UNCUT = Split()
 
 
-def general(rule: Rule, elements: Operands, device: torch.device, rank: int) -> Run:
-    """Scans on the calling thread, given the sizes and strides as they are."""
-    uncut = Split()
-    pack = struct.Struct(f"{len(leaves(Header(0, 0, 0, 0, uncut))) + 5 * rank}q").pack
+class General:
+    """Scans on the calling thread, given the sizes and the four operands' strides as they are."""
 
-    @functools.cache
-    def kernel(name: str) -> Any:
-        return _KERNEL(_compiled(name, Variant(rule, elements, across=name == "scan_columns")))
+    def __init__(self, rule: Rule, elements: Operands, device: torch.device, rank: int) -> None:
+        self._pack = struct.Struct(f"{len(leaves(Header(0, 0, 0, 0, _UNCUT))) + 5 * rank}q").pack
+        self._kernel = functools.cache(
+            lambda name: _KERNEL(_compiled(name, Variant(rule, elements, across=name == "scan_columns")))
+        )
 
-    def run(
-        addresses: Any, target: int, shape: Any, strides: Any, dim: int, reverse: bool, size: int
-    ) -> None:
-        name, split, items = "scan_lines", uncut, size // shape[dim]
-        if dim < rank - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
+    def run(self, addresses: Any, *call: Any) -> None:
+        self.bind(*call)(*addresses)
+
+    def bind(self, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> Run:
+        name, split, items = "scan_lines", _UNCUT, size // shape[dim]
+        if dim < len(shape) - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
             name, split, items = "scan_columns", Split(shape[-1], 16), items // shape[-1]
-        table = pack(rank, dim, reverse, False, *split, *shape, *strides)
-        kernel(name)(table, _pack_addresses(*addresses, 0), target, 0, items)
+        kernel, table = (
+            self._kernel(name),
+            self._pack(len(shape), dim, reverse, False, *split, *shape, *strides),
+        )
 
-    return run
+        def run(input: int, gate: int, initial: int, indices: int, target: int) -> None:
+            kernel(table, _pack_addresses(input, gate, initial, indices, 0), target, 0, items)
+
+        return run
 
 
 def bind(loop: Loop, device: torch.device) -> Run:
     for_threads = functools.lru_cache(4)(functools.partial(_bind_for, loop))
-    return lambda addresses, target: for_threads(torch.get_num_threads())(addresses, target)
+    return lambda *addresses: for_threads(torch.get_num_threads())(addresses[:-1], addresses[-1])
 
 
 def _bind_for(loop: Loop, threads: int) -> Run:

@@ -1,4 +1,4 @@
-"""Runs a scan with the Triton kernels: a small call with `general`, and a planned one with `bind`."""
+"""Runs a scan with the Triton kernels: a small call with `General`, and a planned one with `bind`."""
 
 import functools
 import itertools
@@ -15,7 +15,7 @@ from kernellab.ops.scan.gpu.plan import Kernel, Launch, Line, Side
 from kernellab.ops.scan.gpu.serial import scan_serially
 from kernellab.ops.scan.gpu.tiled import scan_tiles
 from kernellab.ops.scan.lines import Operands
-from kernellab.ops.scan.rules import Rule, exclusive_of, segmented
+from kernellab.ops.scan.rules import Rule, exclusive_of, inclusive_of, segmented
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.scratch import zeroed_words
@@ -39,36 +39,44 @@ class Addresses(NamedTuple):
 _ADDRESSES = Addresses(*["i64"] * len(Addresses._fields))
 
 
-def general(rule: Rule, elements: Operands, device: torch.device, rank: int) -> Run:
-    """`kernels.scan_lines`, given the sizes and strides as they are."""
-    room = -(-rank // _USUAL_RANK) * _USUAL_RANK
-    launch = launcher.unbound(general_variant(rule, elements, room), device)
-    # The dims that a call lacks get zeros, and the kernel skips them.
-    sizes, strides = f"{rank}i{4 * (room - rank)}x", f"{rank}q{8 * (room - rank)}x"
-    pack = struct.Struct(f"6q5i{sizes}0q{strides * len(elements)}").pack
+class General:
+    """Launches `kernels.scan_lines`, given the sizes and the four operands' strides as they are."""
 
-    def run(
-        addresses: Any, target: int, shape: Any, strides: Any, dim: int, reverse: bool, size: int
-    ) -> None:
-        length = shape[dim]
+    def __init__(self, rule: Rule, elements: Operands, device: torch.device, rank: int) -> None:
+        room = -(-rank // _USUAL_RANK) * _USUAL_RANK
+        self._variant, self._device = general_variant(rule, elements, room), device
+        self._launch = launcher.unbound(self._variant, device)
+        # The dims that a call lacks get zeros, and the kernel skips them.
+        sizes, strides = f"{rank}i{4 * (room - rank)}x", f"{rank}q{8 * (room - rank)}x"
+        self._pack = struct.Struct(f"6q5i{sizes}0q{strides * len(elements)}").pack
+
+    def run(self, addresses: Any, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> None:
+        self._launch(*self._grid_and_arguments(addresses, shape, strides, dim, reverse, size))
+
+    def bind(self, *call: Any) -> Run:
+        """Takes all of `run`'s arguments but the addresses, and gives a function of those."""
+        grid, packed = self._grid_and_arguments((0,) * 5, *call)
+        return launcher.bind(self._variant, grid, launcher.unpack(self._variant, packed)[5:], self._device)
+
+    def _grid_and_arguments(
+        self, addresses: Any, shape: Any, strides: Any, dim: int, reverse: bool, size: int
+    ) -> tuple[launcher.Grid, bytes]:
+        length, direction = shape[dim], -1 if reverse else 1
         share = paths.general_share(length)
-        arguments = pack(
-            *addresses, target, 0, length, -1 if reverse else 1, dim, size, share, *shape, *strides
-        )
-        launch((-(-size // share), 1, 1), arguments)
-
-    return run
+        arguments = self._pack(*addresses, 0, length, direction, dim, size, share, *shape, *strides)
+        return (-(-size // share), 1, 1), arguments
 
 
 def bind(launch: Launch, device: torch.device) -> Run:
-    start = launcher.bind(variant_of(launch), (launch.programs,), leaves(launch.arguments), device)
+    """Gives a function of the `Addresses`, without that of the scratch memory."""
+    start = functools.partial(launcher.bind, variant_of(launch), (launch.programs,), device=device)
     if not launch.scratch_words:
-        return lambda addresses, target: start(*addresses, target, 0)
-    new_scratch = zeroed_words(launch.scratch_words, device)
+        return start((0, *leaves(launch.arguments)))
+    with_scratch, new_scratch = start(leaves(launch.arguments)), zeroed_words(launch.scratch_words, device)
 
-    def run(addresses: Any, target: int) -> None:
+    def run(*addresses: int) -> None:
         scratch = new_scratch()
-        start(*addresses, target, scratch.data_ptr())
+        with_scratch(*addresses, scratch.data_ptr())
 
     return run
 
@@ -102,12 +110,19 @@ def _variant(kernel: Kernel, arguments: tuple[Any, ...]) -> Variant:
     kinds = (_ADDRESSES, *map_leaves(lambda _: f"i{kernel.bits}", arguments))
     shape = Constants(
         **{name: getattr(tile, name) for name in ("items", "threads", "rows", "columns", "fan_in", "narrow")},
+        stages=tile.stages,
         segmented=kernel.segmented,
         flipped=kernel.flipped,
         lanes=max(side.lanes for side in sides),
         fenced=tile.narrow or any(side.by_rows and not side.same_columns for side in sides),
     )
     constants = {**_rule_and_sides(kernel.rule, kernel.sides, kernel.bits, tile.columns), "TILE": shape}
+    if not kernel.serial:
+        totals = inclusive_of(kernel.rule)
+        constants["TOTALS"] = _rule(
+            totals, paths.field_dtypes(totals, kernel.sides.target.element.dtype, kernel.bits)
+        )
+    constants = {name: constants[name] for name in function.arg_names if name in constants}
     kinds_by_name = dict(zip(function.arg_names, kinds, strict=False))
     return Variant(function, kinds_by_name, constants, tile.warps, stages=1, registers=tile.registers)
 

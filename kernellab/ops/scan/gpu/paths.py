@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from kernellab.ops.scan.lines import GENERAL, Dim, Lines
-from kernellab.ops.scan.rules import Rule
+from kernellab.ops.scan.rules import Rule, inclusive_of
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
 
@@ -104,6 +104,8 @@ class Tile(NamedTuple):
     registers: int | None = None
     waits: int = 1
     """How many totals a thread waits for. No two threads share one, as they could disagree about it."""
+    stages: int = 1
+    """Above 1, the next tiles are loaded into shared memory while this one is scanned."""
 
     @property
     def rows(self) -> int:
@@ -146,6 +148,11 @@ def words_in(fields: tuple[torch.dtype, ...]) -> int:
     return sum(-(-dtype.itemsize // 4) for dtype in fields)
 
 
+def total_words(rule: Rule, result: torch.dtype, bits: int = 32) -> int:
+    """Of a total, as it passes between threads and programs."""
+    return words_in(field_dtypes(inclusive_of(rule), result, bits))
+
+
 def lanes_for(path: Path[Lines], lines: Lines) -> int:
     """Elements in a vector, if the tensors allow vectors."""
     if path is ROWS:
@@ -159,7 +166,7 @@ def _scalar_items(words: int) -> int:
 
 def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
     """A program spends most of its life waiting, so its threads hold as much as leaves room for others."""
-    fields = field_dtypes(lines.rule, lines.target.dtype)
+    fields = field_dtypes(inclusive_of(lines.rule), lines.target.dtype)
     words = 1 << (words_in(fields) - 1).bit_length()
     if path is ROWS and lanes > 1 and words == 1 and not segmented and lines.input.dtype.itemsize == 4:
         # Each real thread plays two: added up serially, 64 equal floats can be off by over a millionth.

@@ -152,7 +152,7 @@ def _plan_tiled(path: Path[Lines], lines: Lines, line: Line) -> Launch:
     column_blocks = -(-columns // tile.columns)
     trees = column_blocks * -(-rows // batch_rows)
     in_batch = -(-batch_rows // tile.rows)
-    words = paths.words_in(paths.field_dtypes(kernel.rule, lines.target.dtype, bits))
+    words = paths.total_words(kernel.rule, lines.target.dtype, bits)
     tiles = tiles_in_chunk(lines, tile, in_batch, trees, words)
     chunks = -(-in_batch // tiles)
     nodes = sum(levels(chunks, tile.fan_in))
@@ -262,7 +262,7 @@ def tiles_in_chunk(lines: Lines, tile: Tile, in_batch: int, trees: int, words: i
     tile_bytes = lines.bytes_read // (trees * in_batch)
     nodes = max((lines.bytes_read // 100 + (1 << 20)) // (8 * words * tile.columns * trees) - 1, 0)
     # The wider a state, the fewer bytes a waiting program holds, so the more it should do for each wait.
-    worth = _WORTH_A_WAIT * paths.words_in(paths.field_dtypes(lines.rule, lines.target.dtype))
+    worth = _WORTH_A_WAIT * paths.total_words(lines.rule, lines.target.dtype)
     tiles = max(in_batch // max(nodes, 1), min(round(worth / max(tile_bytes, 1)), 3), 1)
     while sum(levels(-(-in_batch // tiles), tile.fan_in)) > nodes:
         tiles += 1

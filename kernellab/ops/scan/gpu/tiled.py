@@ -39,6 +39,7 @@ def scan_tiles(
     grid: tl.tuple,
     axes: tl.tuple,
     RULE: tl.constexpr,
+    TOTALS: tl.constexpr,
     SIDES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
@@ -49,7 +50,10 @@ def scan_tiles(
     where + is the rule's `combine`. A program takes one chunk of one block of columns. To learn the total of
     the earlier chunks it must first publish its own (see `look_back.py`). So it reads its later tiles for
     their total alone, then its first, and holds the first while it waits.
+
+    `TOTALS` is the rule for what passes between threads. For an exclusive scan that is the inclusive one.
     """
+    OWN_FIELDS: tl.constexpr = len(RULE.dtypes) - len(TOTALS.dtypes)
     scratch = addresses.scratch.to(tl.pointer_type(tl.int64))
     ticket = tl.program_id(0).to(grid.rows.dtype)
     if grid.chunks > 1:
@@ -60,12 +64,14 @@ def scan_tiles(
     stop = start + tl.minimum(grid.batch_rows, grid.rows - start)
     origin = tl.where(line.direction < 0, (stop - 1) | (TILE.lanes - 1 if TILE.flipped else 0), start)
     tiles = tl.minimum(grid.tiles, tl.cdiv(stop - start, TILE.rows) - chunk * grid.tiles)
-    tree_words = grid.nodes.to(tl.int64) * (RULE.words * TILE.columns)
+    tree_words = grid.nodes.to(tl.int64) * (TOTALS.words * TILE.columns)
     tree = scratch + _TICKET_WORDS + (batch * grid.column_blocks + block) * tree_words
 
-    carry = identity((1, 1, TILE.columns), RULE)
+    carry = identity((1, 1, TILE.columns), TOTALS)
     # The negative turns are those that only add up the later tiles.
-    for turn in tl.range(tl.where(grid.chunks > 1, 1 - tiles, 0), tiles, disable_licm=True):
+    for turn in tl.range(
+        tl.where(grid.chunks > 1, 1 - tiles, 0), tiles, num_stages=TILE.stages, disable_licm=True
+    ):
         tile = chunk * grid.tiles + tl.where(turn < 0, turn + tiles, turn)
         first = origin + line.direction * tile * TILE.rows
         place = Place(first, line.direction, start, stop, block * TILE.columns, grid.columns)
@@ -77,14 +83,15 @@ def scan_tiles(
             parts += load_tile(addresses.initial, place, axes.initial, SIDES.initial, TILE)
 
         items = scan(RULE.lift(parts, _steps(place, line, grid, TILE)), 0, RULE)
-        earlier_threads, total = _scan_threads(last(items, 0), RULE)
+        earlier_threads, total = _scan_threads(last(items[OWN_FIELDS:], 0), TOTALS)
         if (turn == 0) & (grid.chunks > 1):
-            carry = look_back(tree, chunk, grid.chunks, RULE.combine(total, carry), TILE.fan_in, RULE)
+            carry = look_back(tree, chunk, grid.chunks, TOTALS.combine(total, carry), TILE.fan_in, TOTALS)
         if turn >= 0:
-            results = RULE.finish(RULE.combine(RULE.combine(carry, earlier_threads), items))
+            earlier = TOTALS.combine(carry, earlier_threads)
+            results = RULE.finish(RULE.combine(earlier[:OWN_FIELDS] + earlier, items))
             if len(results) > SIDES.target.parts:
                 indices = addresses.indices.to(tl.pointer_type(tl.int64))
                 store_tile(indices, (position_of(results[-1], line),), place, axes.target, SIDES.target, TILE)
             target = addresses.target.to(tl.pointer_type(SIDES.target.dtype))
             store_tile(target, results[: SIDES.target.parts], place, axes.target, SIDES.target, TILE)
-        carry = RULE.combine(carry, total)
+        carry = TOTALS.combine(carry, total)
