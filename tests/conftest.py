@@ -49,7 +49,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("takes long: run it with --slow")
     if item.get_closest_marker("triton") and not has_triton():
-        pytest.skip("needs Triton, which exists for Linux only")
+        pytest.skip("needs Triton")
 
 
 @pytest.fixture(

@@ -27,14 +27,14 @@ class _OutputLine(io.StringIO):
         self._output.update({"text/plain": ""}, raw=True)
 
 
-def _in_notebook() -> bool:
+def in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 @contextmanager
 def progress_bar(total: int, shown: bool, unit: str = "row") -> Iterator[Any]:
-    line = _OutputLine() if shown and _in_notebook() else None
+    line = _OutputLine() if shown and in_notebook() else None
     options: dict[str, Any] = {"file": line, "ncols": 100, "ascii": False} if line else {}
     try:
         with tqdm(total=total, unit=unit, leave=False, disable=not shown, **options) as bar:

@@ -101,10 +101,11 @@ class Ranking(Report):
             f"Times are ms over all of a site's calls, on {self.results.machine.name}. "
             "Planning comes on top, the first time that a layout is met."
         )
-        cut = ["Interrupted: the remaining calls were not measured."] if self.results.interrupted else []
-        return Page(self._advice(), header, rows, [legend, *reasons, *self.notes, *cut])
+        return Page(self._advice(), header, rows, [legend, *reasons, *self.notes])
 
     def _advice(self) -> str:
+        if self.results.interrupted:
+            return f"Interrupted after {counted(len(self.sites), 'site')}: too soon for any advice."
         worth = self.worth_patching
         if not any(site.saved_us is not None for site in self.sites):
             return "No site could be timed."

@@ -1,5 +1,6 @@
 """Replays a recording, to find out where kernellab would help the program that it came from."""
 
+import importlib
 import statistics
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from time import perf_counter
 import torch
 
 from kernellab.bench.devices import is_out_of_memory, resolve_device
+from kernellab.bench.progress import in_notebook
 from kernellab.bench.ranking import Ranking, Replayed, count_of, rank_sites, site_of
 from kernellab.bench.results import Results
 from kernellab.bench.rows import Row
@@ -60,7 +62,10 @@ def race(
     results = run(_sample(workloads, layouts_per_site), chosen, seconds=seconds, progress=progress)
     skipped = [Row(one, "skipped", "it ran on the CPU, and this race on the GPU") for one in elsewhere]
     ranking = rank(replace(results, rows=(*results.rows, *skipped)), chosen)
-    if not isinstance(calls, Recording):
+    if results.interrupted and in_notebook():
+        importlib.import_module("IPython.display").display(ranking)
+        raise KeyboardInterrupt  # Or Run All would go on, as if the race were whole.
+    if results.interrupted or not isinstance(calls, Recording):
         return ranking
     return replace(ranking, patch_us=calls.torch_calls * patch_toll_us(), notes=tuple(calls.notes))
 
@@ -132,14 +137,14 @@ def _look_closer(row: Row, device: torch.device) -> Replayed:
 
 
 def _planning_us(call: partial[object], device: torch.device) -> float:
-    """How much longer the host takes over a call with no plan than over the next one."""
+    """How much longer the host takes over a layout's first call than over one with a plan."""
     synchronize(device)
     forget_plans()
-    start = perf_counter()
-    call()
-    planned = perf_counter()
-    call()
-    return ((planned - start) - (perf_counter() - planned)) * 1e6
+    moments = [perf_counter()]
+    for _ in range(3):  # A small call is planned when it comes again.
+        call()
+        moments.append(perf_counter())
+    return ((moments[1] - moments[0]) - (moments[3] - moments[2])) * 1e6
 
 
 def _how(explanation: Explanation) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kernellab.lab.exercises.steps import draw_task as draw_task
     from kernellab.lab.figures.explorer import explore as explore
     from kernellab.lab.figures.own_functions import explore_function as explore_function
+    from kernellab.lab.figures.recorded_tables import recorded_table as recorded_table
     from kernellab.lab.figures.timings import measure as measure
     from kernellab.lab.lessons.attention.attention_plots import only as only
     from kernellab.lab.lessons.attention.attention_plots import profile_jagged as profile_jagged
@@ -60,6 +61,7 @@ _MODULES = {
     "predict": "prediction",
     "profile_jagged": "lessons.attention.attention_plots",
     "progress": "exercises.progress",
+    "recorded_table": "figures.recorded_tables",
     "scan_errors": "lessons.scan.error_plots",
     "scan_timelines": "lessons.scan.timeline_pictures",
     "shuffle_tiles": "lessons.scan.prefix_pictures",

@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import pytest
@@ -100,6 +101,25 @@ def test_forgotten_plans_are_made_again():
     first = FAMILY.prepare((x,), Triangle(0, True))
     forget_plans()
     assert FAMILY.prepare((x,), Triangle(0, True)) is not first
+
+
+def test_an_interrupted_race_says_so_first_and_stops_a_notebook(monkeypatch, capsys):
+    pytest.importorskip("IPython")
+    with kl.record() as calls:
+        torch.ones(4, 4).triu()
+    whole = bench.run(list(calls), "cpu", seconds=0.005, progress=False, bandwidth_gbs=10)
+    monkeypatch.setattr(replay, "run", lambda *arguments, **options: replace(whole, interrupted=True))
+    assert repr(bench.race(calls)).startswith("Interrupted after 1 site")
+    monkeypatch.setattr(replay, "in_notebook", lambda: True)
+    with pytest.raises(KeyboardInterrupt):
+        bench.race(calls)
+    assert "Interrupted after 1 site" in capsys.readouterr().out
+
+
+def test_a_slow_program_gets_enough_rounds_or_a_warning():
+    programs = dict.fromkeys(("one", "other"), lambda: time.sleep(0.002))
+    assert bench.race_programs(programs, "cpu", seconds=0.001).timings["one"].rounds == 5
+    assert "too few" in repr(bench.race_programs(programs, "cpu", seconds=0.001, patience=0))
 
 
 def test_an_empty_recording_says_so():

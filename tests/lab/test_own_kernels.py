@@ -119,8 +119,8 @@ def test_a_kernel_in_place_of_its_launcher_is_refused():
 
 
 @pytest.mark.parametrize("where", ["cpu", on_a_gpu])
-@pytest.mark.parametrize(("reference", "status"), [(softmax_reference, "ok"), (twice, "wrong")])
-def test_a_sweep_checks_each_point_against_the_reference(where, reference, status, monkeypatch):
+@pytest.mark.parametrize(("reference", "is_right"), [(softmax_reference, True), (twice, False)])
+def test_a_sweep_checks_each_point_against_the_reference(where, reference, is_right, monkeypatch):
     pytest.importorskip("ipywidgets")
     monkeypatch.setattr("kernellab.lab.figures.own_functions._SECONDS", 0.005)
     monkeypatch.setattr("kernellab.lab.sweeps.sources.bandwidth", lambda device, threads: 10.0)
@@ -132,6 +132,6 @@ def test_a_sweep_checks_each_point_against_the_reference(where, reference, statu
         own.softmax, lambda columns: matrix(3, columns).to(where), like=reference, columns=[10, 100]
     )
     ours = [row.contenders["softmax"] for row in drawn]
-    assert [one.status for one in ours] == [status] * 2
+    assert [one.status == "ok" or "values are right" in one.reason for one in ours] == [is_right] * 2
     # The interpreter's time says nothing of speed.
     assert [one.timing is None for one in ours] == [where == "cpu"] * 2

@@ -52,7 +52,7 @@ def test_shows_the_source_as_it_is_today(path):
 def test_links_lead_to_notebooks_and_the_start_page_has_them_all():
     links = {
         path.name: set(
-            re.findall(r"\]\(([^):]+)\)", "".join(c.source for c in cells(read(path), "markdown")))
+            re.findall(r"\]\(([^):]+\.\w+)\)", "".join(c.source for c in cells(read(path), "markdown")))
         )
         for path in PATHS
     }

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-triton = pytest.importorskip("triton", reason="needs Triton, which exists for Linux only")
+triton = pytest.importorskip("triton", reason="needs Triton")
 tl = triton.language
 
 pytestmark = pytest.mark.triton

@@ -66,8 +66,8 @@ def _block_by_block(trace: Trace, case: Case) -> str | None:
 
 @triton.jit
 def softmax_kernel(out, x, columns, BLOCK: tl.constexpr):
-    column = tl.arange(0, BLOCK)
-    offset, inside = tl.program_id(0) * columns + column, column < columns
+    row, column = tl.program_id(0), tl.arange(0, BLOCK)
+    offset, inside = row * columns + column, column < columns
     scores = tl.load(x + offset, mask=inside, other=-float("inf"))
     weights = tl.exp(scores - tl.max(scores))
     tl.store(out + offset, weights / tl.sum(weights), mask=inside)

@@ -24,7 +24,7 @@ SAVING = "KERNELLAB_SAVING"
 def has_triton() -> bool:
     """Whether Triton is installed. If not, says in a line that the cell which asked is skipped."""
     if not backends.has_triton():
-        print("Skipped: this cell needs Triton, which exists for Linux only. The lesson goes on without it.")
+        print("Skipped: this cell needs Triton, which is not installed. The lesson goes on without it.")
     return backends.has_triton()
 
 
