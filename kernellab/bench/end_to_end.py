@@ -19,8 +19,10 @@ from kernellab.bench.timing import check_budget
 from kernellab.bench.unpadding import measure_unpad
 from kernellab.interop.api import patch
 from kernellab.runtime.cache import forget_plans
+from kernellab.runtime.report import counted
 from kernellab.studies.transformer import Transformer
 
+_SECONDS = {"cuda": 2.5, "cpu": 12.0}
 _COLUMNS = [
     Column("Model"),
     Column("torch, ms", 2),
@@ -52,9 +54,11 @@ def own_cases(device: torch.device) -> Iterator[Case]:
     )
 
     layer = nn.TransformerEncoderLayer(width, heads, 4 * width, batch_first=True, device=device, dtype=dtype)
-    for batch, length in ((1, 32), (32, 512) if gpu else (8, 256)):
-        x = torch.randn(batch, length, width, device=device, dtype=dtype)
-        yield Case(f"`nn.TransformerEncoderLayer`, {batch} × {length:,} tokens", partial(layer.eval(), x))
+    layer.eval()
+    for batch, length, calls in ((1, 32, 50), (32, 512, 10) if gpu else (8, 256, 1)):
+        inputs = torch.randn(calls, batch, length, width, device=device, dtype=dtype).unbind()
+        name = f"`nn.TransformerEncoderLayer`, {counted(calls, 'call')} on {batch} × {length:,} tokens"
+        yield Case(name, partial(_on_each, layer, inputs))
 
     lengths = torch.randint(
         8, 128, (256 if gpu else 16,), generator=torch.Generator().manual_seed(0)
@@ -64,6 +68,10 @@ def own_cases(device: torch.device) -> Iterator[Case]:
     yield Case(
         f"that layer on a jagged tensor of {len(lengths)} sequences", partial(_on_jagged, layer, jagged)
     )
+
+
+def _on_each(layer: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return list(map(layer, inputs))
 
 
 def _on_jagged(layer: Any, x: Tensor) -> Tensor:
@@ -100,7 +108,7 @@ def pretrained_cases(device: torch.device) -> Iterator[Case]:
 
     # Its router gives each token a place in its expert's queue, by a cumsum down all the tokens.
     transformers: Any = importlib.import_module("transformers")
-    width, batch = (1024, 256) if gpu else (128, 32)
+    width, batch = (1024, 512) if gpu else (128, 32)
     config = transformers.NllbMoeConfig(
         vocab_size=32_768,
         d_model=width,
@@ -127,8 +135,11 @@ def measure(case: Case, device: torch.device, seconds: float) -> list[Any]:
         selective()
 
     race = partial(race_programs, device=device, seconds=seconds)
-    warm = race({"torch": case.run, "selective": selective, "plain": patch()(case.run)})
-    cold = race({"torch": case.run, "afresh": afresh}).speedup("afresh") if taken else None
+    warm = race({"torch": case.run, "selective": selective})
+    plain = race({"torch": case.run, "plain": patch()(case.run)}, seconds=seconds / 4).speedup("plain")
+    cold = (
+        race({"torch": case.run, "afresh": afresh}, seconds=seconds / 2).speedup("afresh") if taken else None
+    )
     counts = taken, report.to_torch.total()
     return [
         case.name,
@@ -136,12 +147,15 @@ def measure(case: Case, device: torch.device, seconds: float) -> list[Any]:
         warm.speedup("selective"),
         cold,
         *counts,
-        warm.speedup("plain"),
+        plain,
     ]
 
 
-def measure_patch(device: torch.device, seconds: float = 0.4, cases: Iterable[Case] | None = None) -> Figures:
+def measure_patch(
+    device: torch.device, seconds: float | None = None, cases: Iterable[Case] | None = None
+) -> Figures:
     cases = itertools.chain(own_cases(device), pretrained_cases(device)) if cases is None else cases
+    seconds = seconds or _SECONDS[device.type]
     with torch.no_grad():
         return Figures.of(
             device, _COLUMNS, (measure(case, device, seconds) for case in cases), ["transformers"]
@@ -153,7 +167,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--device", metavar="D", help="cpu, cuda or cuda:N (default: the GPU, if there is one)"
     )
-    parser.add_argument("--seconds", metavar="S", type=float, default=0.6, help="the time for each race")
+    parser.add_argument("--seconds", metavar="S", type=float, default=3.0, help="the time for each race")
     parser.add_argument("--out", metavar="FILE", help="save the figures as JSON")
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--pretrained", action="store_true", help="patch Hugging Face models instead")

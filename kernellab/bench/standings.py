@@ -1,6 +1,8 @@
 """Whole programs side by side, with enough rounds to know the noise."""
 
 import math
+import operator
+import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
@@ -21,9 +23,11 @@ _VERDICTS = {-1: "faster", 0: "no clear difference", 1: "slower"}
 class Standings(Report):
     timings: Mapping[str, Timing]
     """The others are compared with the first."""
+    speedups: Mapping[str, float]
+    """The median of each round's own ratio, in which a machine that speeds up or slows down cancels."""
 
     def speedup(self, name: str) -> float:
-        return next(iter(self.timings.values())).us / self.timings[name].us
+        return self.speedups[name]
 
     def _page(self) -> Page:
         first, base = next(iter(self.timings.items()))
@@ -40,7 +44,7 @@ class Standings(Report):
         ]
         rounds = counted(base.rounds, "round")
         headline = (
-            f"Speed-up over {first}, by the medians of {rounds}"
+            f"Speed-up over {first}, as the median of {rounds}"
             if is_sure
             else f"Only {rounds}, too few to tell a gain from noise: raise patience, or shorten the program"
         )
@@ -80,7 +84,10 @@ def race_programs(
             runs = math.ceil(turn / max(times[-1] for times in samples.values()))
             if perf_counter() - start > (seconds if number + 1 >= _LEAST_ROUNDS else patience):
                 break
-    return Standings({name: Timing.of(times) for name, times in samples.items()})
+    return Standings(
+        {name: Timing.of(times) for name, times in samples.items()},
+        {name: statistics.median(map(operator.truediv, samples[names[0]], samples[name])) for name in names},
+    )
 
 
 def _seconds_each(program: Callable[[], object], runs: int, device: torch.device) -> float:

@@ -28,7 +28,7 @@ def tokenised(name: str, count: int, real_share: float) -> dict[str, torch.Tenso
     if real_share == 1:
         texts, length = [" ".join((texts * 32)[at : at + 32]) for at in range(count)], 128
     else:
-        lengths = torch.tensor(list(map(len, tokenizer(texts).input_ids)))
+        lengths = torch.tensor(list(map(len, tokenizer(texts, verbose=False).input_ids)))
         length = min(range(8, 513), key=lambda to: abs(lengths.clamp(max=to).sum() / count / to - real_share))
     options = {"padding": "max_length", "truncation": True, "padding_side": "right", "return_tensors": "pt"}
     tokens = tokenizer(texts, max_length=length, **options)

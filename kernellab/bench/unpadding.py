@@ -57,7 +57,7 @@ CASES = {
 }
 
 
-def measure_unpad(device: torch.device, seconds: float = 0.4, cases: Sequence[Case] = ()) -> Figures:
+def measure_unpad(device: torch.device, seconds: float = 1.0, cases: Sequence[Case] = ()) -> Figures:
     return Figures.of(device, _COLUMNS, _rows(cases or CASES[device.type], device, seconds), ["transformers"])
 
 

@@ -59,12 +59,15 @@ class SelectivePatch(Patch):
         self.torch_calls = sum(self._calls.values())
 
     def _count_block(self, change: int) -> None:
-        patches = dict.fromkeys(block.patch for block in _thread.blocks)
-        _thread.audiences = {name: [one for one in patches if name in one._names] for name in JUDGES}
+        audiences: dict[str, list[SelectivePatch]] = {}
+        for patch in dict.fromkeys(block.patch for block in _thread.blocks):
+            for name in patch._names:
+                audiences.setdefault(name, []).append(patch)
+        _thread.audiences = audiences
         with _lock:
             for stand_in in _stand_ins():
                 if stand_in.operation in self._names:
-                    stand_in.count(blocks=change)
+                    stand_in.count(change, 0)
 
 
 @functools.cache
@@ -94,21 +97,21 @@ class _StandIn:
         if register_with_torchscript:
             register_with_torchscript(self, f"aten::{name}")
 
-    def count(self, blocks: int = 0, absences: int = 0) -> None:
-        """Stand in while a block is open and no call needs to find torch's own function by its name."""
-        with _lock:
-            was_in = self._blocks > 0 and not self._absences
-            self._blocks += blocks
-            self._absences += absences
-            is_in, present = self._blocks > 0 and not self._absences, getattr(self.owner, self.name)
-            if is_in and not was_in and present is not self:
+    def count(self, blocks: int, absences: int) -> None:
+        """Stand in while a block is open and no call needs torch's own function. The caller holds `_lock`."""
+        was_in = self._blocks and not self._absences
+        self._blocks += blocks
+        self._absences += absences
+        present = getattr(self.owner, self.name)
+        if self._blocks and not self._absences:
+            if not was_in and present is not self:
                 self.own = present
                 setattr(self.owner, self.name, self)
-            elif not is_in and present is self:
-                if self._is_inherited and self.own is self.original:
-                    delattr(self.owner, self.name)
-                else:
-                    setattr(self.owner, self.name, self.own)
+        elif present is self:
+            if self._is_inherited and self.own is self.original:
+                delattr(self.owner, self.name)
+            else:
+                setattr(self.owner, self.name, self.own)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
@@ -134,14 +137,16 @@ class _StandIn:
 
     def _call_watched(self, operands: Sequence[Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """A subclass or a mode may ask whether what it is handed `is torch.cat`."""
-        self.count(absences=1)
+        with _lock:
+            self.count(0, 1)
         try:
             if not (patches := _thread.audiences.get(self.operation)):
                 return self.own(*args, **kwargs)
             types = [type(one) for one in operands if hasattr(one, "__torch_function__")]
             return self._choose(patches, types, args, kwargs)
         finally:
-            self.count(absences=-1)
+            with _lock:
+                self.count(0, -1)
 
     def _choose(
         self, patches: list[SelectivePatch], types: Sequence[type], args: Any, kwargs: dict[str, Any]

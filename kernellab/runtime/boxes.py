@@ -10,17 +10,13 @@ import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kernellab.runtime.division import reciprocal, steps_of
+from kernellab.runtime.division import Steps, reciprocal, steps_of
 from kernellab.runtime.layout import merge_dims
 
 SIZE, SOURCE, TARGET = range(3)
 """A dim is a size, a stride on each side in elements, and any further strides that its user needs."""
-
-VOLUME, SKEW, LOOPED, EXTENT, SPAN, GRID = range(6)
-COUNT, MAGIC, SHIFT, STEP, LAST, GRID_FIELDS = range(6)
-"""`Boxes.grid` has the first line's fields once, and from `GRID` on the second's for each dim."""
 
 BANKS = 32
 _SECTOR = 32
@@ -34,6 +30,39 @@ class Block(NamedTuple):
     capacity: int
     warps: int
     boxes: int = 1
+
+
+class Cut(NamedTuple):
+    """How programs share one dim."""
+
+    programs: Any
+    magic: Any
+    shift: Any
+    """For dividing by their number."""
+    step: Any
+    last: Any
+    """Where the last box starts."""
+
+
+class Grid(NamedTuple):
+    """What a program needs to find its boxes."""
+
+    volume: Any
+    swizzle: Any
+    """The bits of a place in shared memory that are flipped, so that threads do not queue at one bank."""
+    looped: Any
+    extent: Any
+    """Of a box along the looped dim."""
+    span: Any
+    cuts: tuple[Cut, ...]
+
+
+class Side(NamedTuple):
+    """How offsets follow from a box, in one tensor."""
+
+    inside: Steps
+    strides: tuple[Any, ...]
+    looped_stride: Any
 
 
 def box_block(itemsize: int) -> Block:
@@ -73,32 +102,27 @@ class Boxes:
             stride *= self.extents[at]
         return merge_dims([(extent, strides[at]) for at, extent in enumerate(self.extents)]) or [(1, 1)]
 
-    def grid(self, rank: int, bits: int) -> tuple[int, ...]:
-        """The arguments of `gpu.boxes.find_corner`, for a kernel with room for `rank` dims."""
-        # Threads that read shared memory at a stride with a large power of two would queue at one bank.
-        skew = BANKS - 1 if any(stride % 8 == 0 for _, stride in self._shuffle[:2]) else 0
-        fields = [self.volume, skew, self.looped, self.extents[self.looped], self.span]
-        for dim, extent, step in zip(self.dims, self.extents, self._steps, strict=True):
+    def grid(self, rank: int, bits: int) -> Grid:
+        """For a kernel with room for `rank` dims."""
+        # A stride with a large power of two would lead many threads to one bank.
+        swizzle = BANKS - 1 if any(stride % 8 == 0 for _, stride in self._shuffle[:2]) else 0
+        cuts = [Cut(0, 0, 0, 0, 0)] * rank
+        for at, (dim, extent, step) in enumerate(zip(self.dims, self.extents, self._steps, strict=True)):
             count = -(-dim[SIZE] // step)
-            fields += (count, *reciprocal(count, bits), step, dim[SIZE] - extent)
-        return (*fields, *[0] * (GRID_FIELDS * (rank - len(self.dims))))
+            cuts[at] = Cut(count, *reciprocal(count, bits), step, dim[SIZE] - extent)
+        return Grid(self.volume, swizzle, self.looped, self.extents[self.looped], self.span, tuple(cuts))
 
-    def shuffle(self, rank: int, bits: int) -> tuple[int, ...]:
-        """The steps from an element's place in the store to its place in the load."""
+    def shuffle(self, rank: int, bits: int) -> Steps:
+        """From an element's place in the store to its place in the load."""
         return steps_of(self._shuffle, rank - 1, bits)
 
-    def side(self, which: int, rank: int, bits: int) -> tuple[int, ...]:
-        """The arguments of `gpu.boxes.place`. All but the target's follow the order of the load."""
+    def side(self, which: int, rank: int, bits: int) -> Side:
+        """All but the target's follow the order of the load."""
         order = range(len(self.dims)) if which == TARGET else self.load_order
         inside = merge_dims([(self.extents[at], self.dims[at][which]) for at in order]) or [(1, 0)]
         strides = [dim[which] for dim in self.dims]
-        padding = [0] * (rank - len(strides))
-        return (*steps_of(inside, rank - 1, bits), *strides, *padding, strides[self.looped])
-
-
-def argument_lengths(rank: int) -> tuple[int, int, int, int]:
-    """Of `Boxes.grid`, of `Boxes.shuffle`, and of `Boxes.side` for the source and for the target."""
-    return GRID + GRID_FIELDS * rank, 3 * rank - 2, 4 * rank - 1, 4 * rank - 1
+        padded = (*strides, *[0] * (rank - len(strides)))
+        return Side(steps_of(inside, rank - 1, bits), padded, strides[self.looped])
 
 
 def one_box(dims: Sequence[tuple[int, ...]]) -> Boxes:

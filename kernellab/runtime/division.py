@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 
 def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
@@ -14,15 +15,27 @@ def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
     return magic - (magic >> (bits - 1) << bits), shift
 
 
-def steps_of(axis: Sequence[tuple[int, ...]], room: int, bits: int) -> tuple[int, ...]:
-    """The first stride, then a reciprocal and a jump for each of `room` further dims.
+class Jump(NamedTuple):
+    """What an offset gains each time that the index passes the end of a dim, and that period's reciprocal."""
 
-    An offset is `index * stride`, plus a jump for each time that the index has passed the end of a dim.
-    """
-    fields = [axis[0][1]]
+    magic: Any
+    shift: Any
+    gain: Any
+
+
+class Steps(NamedTuple):
+    """How a flat index becomes an offset: `index * stride`, plus all the jumps."""
+
+    stride: Any
+    jumps: tuple[Jump, ...]
+
+
+def steps_of(axis: Sequence[tuple[int, ...]], room: int, bits: int) -> Steps:
+    """For sizes and strides, the fastest first. There are `room` jumps, of which the spare ones gain 0."""
+    jumps = []
     period = 1
     for (size, stride), (_, next_stride) in itertools.pairwise(axis):
         period *= size
-        jump = next_stride - size * stride
-        fields += (*reciprocal(period, bits), (jump + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
-    return (*fields, *[0] * (3 * (room + 1 - len(axis))))
+        gain = next_stride - size * stride
+        jumps.append(Jump(*reciprocal(period, bits), (gain + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)))
+    return Steps(axis[0][1], (*jumps, *[Jump(0, 0, 0)] * (room - len(jumps))))

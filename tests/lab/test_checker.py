@@ -21,9 +21,7 @@ IMPORTS = "import torch\nfrom kernellab.lab import tl, triton\n"
 
 
 def each(exercises):
-    marks = {"triton": pytest.mark.triton}
-    cases = [pytest.param(one, id=one.name, marks=marks.get(one.kind, ())) for one in exercises]
-    return pytest.mark.parametrize("exercise", cases)
+    return pytest.mark.parametrize("exercise", exercises, ids=lambda one: one.name)
 
 
 @each(EXERCISES)
@@ -56,7 +54,6 @@ def test_every_exercise_has_hints_and_every_lesson_has_three():
         assert all(exercise.timed for exercise in lesson if exercise.kind == "triton")
 
 
-@pytest.mark.triton
 @pytest.mark.parametrize(
     ("mistake", "kind", "said", "failing"),
     [
@@ -91,7 +88,6 @@ def scan_exercise():
     )
 
 
-@pytest.mark.triton
 @pytest.mark.parametrize(
     ("mistake", "kind", "said"),
     [

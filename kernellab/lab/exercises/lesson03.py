@@ -85,7 +85,7 @@ def tril_in_place(x, diagonal, block):
 
 
 def _in_place_cases() -> Iterator[Case]:
-    shapes = (((0, 2), 0), ((1, 1), -1), ((2, 2), 0), ((2, 5), 1), ((3, 3), 4), ((7, 5), -2))
+    shapes = (((0, 2), 0), ((1, 1), -1), ((2, 2), 0), ((2, 5), 1), ((3, 3), 4), ((3, 2), -5), ((7, 5), -2))
     for (shape, diagonal), layout in product(shapes, LAYOUTS):
         yield {"x": numbered(shape, layout), "diagonal": diagonal, "block": 16}
 

@@ -119,6 +119,8 @@ class _Rewriter(ast.NodeTransformer):
         return _rule("attribute", node, self.visit(node.value), node.attr)
 
     def visit_List(self, node: ast.List) -> ast.expr:
+        if any(isinstance(item, ast.Starred) for item in node.elts):
+            return _rule("refuse", node, "`*` within a list")
         return ast.copy_location(ast.Tuple([self.visit(item) for item in node.elts], node.ctx), node)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:

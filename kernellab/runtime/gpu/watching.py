@@ -76,6 +76,11 @@ class _Current(threading.local):
     order = ""
 
 
+def _lanes(mask: Any) -> Any:
+    """A block pointer's mask is a bare array, whose `data` is a memoryview."""
+    return np.asarray(True if mask is None else mask.data, bool)
+
+
 class _Hooks:
     """Each takes the interpreter's own method, and its arguments."""
 
@@ -86,7 +91,7 @@ class _Hooks:
 
     def _access(self, kind: str, pointers: Any, mask: Any, act: Callable[[Any], Any], order: str) -> Any:
         storage = np.dtype(self._numpy_dtype(pointers.get_element_ty()))
-        wanted = np.broadcast_to(True if mask is None else mask.data.astype(bool), pointers.data.shape)
+        wanted = np.broadcast_to(_lanes(mask), pointers.data.shape)
         lanes = self._watcher.admit(kind, pointers.data, wanted, storage.itemsize, order)
 
         def contents() -> Any:
@@ -117,7 +122,7 @@ class _Hooks:
         self, load: Original, builder: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **named: Any
     ) -> Any:
         rest, element = (*rest, *named.values()), pointers.get_element_ty()
-        if other is None and element.is_standard_floating() and not mask.data.all():
+        if other is None and element.is_standard_floating() and not _lanes(mask).all():
             filler = self._watcher.filler(pointers.data.shape)
             filler = bfloat16_bits(filler) if element.is_bf16() else filler.astype(self._numpy_dtype(element))
             other = replace(pointers, data=filler, dtype=element)

@@ -49,12 +49,23 @@ def random_calls(rank, longest, permuted):
         ("cummax", "tall", torch.float32, False),
         ("logcumsumexp", "two columns", torch.float32, False),
         ("cummin", "low and wide", torch.float16, False),
+        (RECURRENCE, "columns", torch.float32, True),
         (RECURRENCE, "transposed input", torch.complex64, False),
     ],
     ids=str,
 )
 def test_compiles(tuned, name, case, dtype, reverse, capability):
     compiled(name, case, dtype, capability, reverse)
+
+
+@pytest.mark.triton
+@each_card(86)
+def test_a_kernel_that_loads_ahead_fits(capability):
+    from kernellab.ops.scan.gpu.launch import variant_of
+
+    work = launch(RECURRENCE, (4096, 8192), 0)
+    assert work.kernel.tile.stages == 3
+    assert ("cp.async" in compiled_to_fit(variant_of(work), capability).asm["ptx"]) == (capability >= 80)
 
 
 @pytest.mark.triton

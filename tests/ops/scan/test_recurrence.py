@@ -9,7 +9,7 @@ import kernellab as kl
 from kernellab.bench.costs import scratch_bytes
 from kernellab.ops import OPERATIONS
 from kernellab.ops.scan.reference import recurrence_by_loop
-from tests.ops.scan.cases import CASES, PLACES, numbers
+from tests.ops.scan.cases import CASES, PLACES, assert_right, numbers
 from tests.tensors import assert_same
 
 OPERATION = OPERATIONS["linear_recurrence"]
@@ -56,6 +56,16 @@ def test_a_gate_that_is_broadcast_along_each_dim(place, both_kernels, case):
     for axis in range(b.dim()):
         check(gates(*b.shape, device=place).narrow(axis, 0, 1), b, dim, reverse=axis == 1)
     check(0.999, b, dim)
+
+
+@PLACES
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("columns", [1604, 3204, 6404])
+def test_programs_that_take_whole_lines_and_load_ahead(place, columns, dtype):
+    b = numbers("cumsum", 1100, columns, dtype=dtype, device=place)
+    check(gates(1100, columns, dtype=dtype, device=place), b, 0, initial=b[7], reverse=columns == 3204)
+    resets = b > 5
+    assert_right("cumsum", kl.cumsum(b, 0, resets=resets, out=b.clone()), b, 0, resets=resets)
 
 
 def test_b_may_be_the_one_that_is_broadcast(device, both_kernels):

@@ -11,21 +11,18 @@ from kernellab.ops.copy.gpu.records import (
     divide,
     elements_from,
     field,
-    fields,
     find_block,
     find_record,
     locate,
+    read_boxes,
 )
 from kernellab.runtime.any_triton import tl, triton
-from kernellab.runtime.boxes import GRID, GRID_FIELDS
-from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
+from kernellab.runtime.gpu.boxes import find_box, find_corner, place, store_boxes, swizzled
 
 _NEGATE = tl.constexpr(Action.NEGATE.value)
 _TRUTH = tl.constexpr(Action.TRUTH.value)
 _ZERO = tl.constexpr(Action.ZERO.value)
 _SHIFT_MARGIN = tl.constexpr(gpu_plan.SHIFT_MARGIN)
-_GRID = tl.constexpr(GRID)
-_GRID_FIELDS = tl.constexpr(GRID_FIELDS)
 
 
 @triton.jit
@@ -231,20 +228,17 @@ def copy_boxes(
     """
     source, record, program, _ = find_block(table, addresses, records, count, slots, 1)
     if program < field(record, DIMS):
-        SIDE: tl.constexpr = 4 * RANK - 1
-        STEPS: tl.constexpr = DIMS + 1 + 2 * SIDE
-        grid = fields(record, STEPS + 3 * RANK - 2, _GRID + _GRID_FIELDS * RANK)
+        source_side, target_side, steps, grid = read_boxes(record, RANK)
         corner, reach = find_corner(program, grid)
-        loaded = skewed(tl.arange(0, COLUMNS).to(program.dtype), grid)
-        source_at, first, step = place(loaded, corner, fields(record, DIMS + 1, SIDE))
+        loaded = swizzled(tl.arange(0, COLUMNS).to(program.dtype), grid)
+        source_at, first, step = place(loaded, corner, source_side)
         boxes = ()  # type: tuple[tl.tensor, ...]
         for box in tl.static_range(ROWS):
             along, volume = find_box(box, reach, grid)
             origin = _as_pointer(source + skip, SOURCE, 1) + (first + along * step)
             boxes += (_convert(tl.load(origin + source_at, mask=loaded < volume), TARGET, ACTION),)
         destination = _as_pointer(target, TARGET, 1) + field(record, OFFSET)
-        steps, side = fields(record, STEPS, 3 * RANK - 2), fields(record, DIMS + 1 + SIDE, SIDE)
-        store_boxes(destination, boxes, corner, reach, grid, steps, side)
+        store_boxes(destination, boxes, corner, reach, grid, steps, target_side)
 
 
 @triton.jit

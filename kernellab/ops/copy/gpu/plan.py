@@ -34,6 +34,7 @@ from kernellab.ops.copy.gpu.paths import (
 from kernellab.ops.copy.routing import Route, route
 from kernellab.runtime.boxes import SOURCE, TARGET, box_block, cut_into_boxes
 from kernellab.runtime.layout import ALIGNMENT
+from kernellab.runtime.tuples import leaves
 
 FIRST, SHARE, OFFSET, DIMS = range(4)
 """A record: its first slot in a band, its items per band, where it writes, then sizes, source strides and
@@ -182,10 +183,9 @@ def _boxes(found: Route) -> Launch:
     rows = []
     for dims in distinct:
         boxes = cut_into_boxes(list(zip(*dims.tolist(), strict=True)), units[2], block)
-        sides = (*boxes.side(SOURCE, rank, bits), *boxes.side(TARGET, rank, bits))
-        rows.append(
-            [*[0] * DIMS, boxes.programs, *sides, *boxes.shuffle(rank, bits), *boxes.grid(rank, bits)]
-        )
+        sides = (boxes.side(SOURCE, rank, bits), boxes.side(TARGET, rank, bits))
+        described = leaves((*sides, boxes.shuffle(rank, bits), boxes.grid(rank, bits)))
+        rows.append([*[0] * DIMS, boxes.programs, *described])
     records = np.array(rows, index)[which.ravel()]
     records[:, OFFSET] = copies.offsets // units[2]
     owners, programs, shift = _share_out(copies, records, records[:, DIMS].astype(np.int64), 1)

@@ -6,13 +6,27 @@ addresses, then all records, then the owner of each slot. Which of the two is a 
 number of inputs never compiles anything.
 """
 
+from typing import Any, NamedTuple
+
 from kernellab.ops.copy.gpu import plan as gpu_plan
 from kernellab.runtime.any_triton import tl, triton
+from kernellab.runtime.boxes import Cut, Grid, Side
+from kernellab.runtime.division import Jump, Steps
 
 FIRST = tl.constexpr(gpu_plan.FIRST)
 SHARE = tl.constexpr(gpu_plan.SHARE)
 OFFSET = tl.constexpr(gpu_plan.OFFSET)
 DIMS = tl.constexpr(gpu_plan.DIMS)
+
+
+class Record(NamedTuple):
+    """Where `field` finds a copy's numbers: in its `row` of the table, or else among the arguments."""
+
+    tabled: Any
+    row: Any
+    owner: Any
+    addresses: Any
+    records: Any
 
 
 @triton.jit
@@ -48,7 +62,7 @@ def find_record(
         owner = tl.where(slot >= records[FIRST * inline + other], other, owner)
     owner = tl.load(owners + slot, mask=tabled, other=owner)
     address = tl.load(all_addresses + owner, mask=tabled, other=_pick(addresses, 0, inline, owner))
-    return address, (tabled, all_records + owner.to(tl.int64) * fields, owner, addresses, records)
+    return address, Record(tabled, all_records + owner.to(tl.int64) * fields, owner, addresses, records)
 
 
 @triton.jit
@@ -59,12 +73,44 @@ def field(record: tl.tuple, index: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def fields(record: tl.tuple, START: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
-    """Of a record that is known to be in the table."""
+def _read(at: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """So many fields of the table, and where the next one stands."""
     found = ()  # type: tuple[tl.tensor, ...]
-    for index in tl.static_range(START, START + COUNT):
-        found += (tl.load(record[1] + index),)
-    return found
+    for index in tl.static_range(COUNT):
+        found += (tl.load(at + index),)
+    return found, at + COUNT
+
+
+@triton.jit
+def _read_steps(at: tl.tensor, RANK: tl.constexpr) -> tl.tuple:
+    stride, at = tl.load(at), at + 1
+    jumps = ()  # type: tuple[Any, ...]
+    for _ in tl.static_range(RANK - 1):
+        jump, at = _read(at, 3)
+        jumps += (jump,)
+    # Named last, as adding tuples loses the names in Triton 3.6.
+    return Steps(stride, [Jump(*jump) for jump in jumps]), at
+
+
+@triton.jit
+def _read_side(at: tl.tensor, RANK: tl.constexpr) -> tl.tuple:
+    inside, at = _read_steps(at, RANK)
+    strides, at = _read(at, RANK)
+    return Side(inside, strides, tl.load(at)), at + 1
+
+
+@triton.jit
+def read_boxes(record: tl.tuple, RANK: tl.constexpr) -> tl.tuple:
+    """Both sides, the shuffle and the grid of `runtime.boxes`. Such a record is always in the table."""
+    source, at = _read_side(record.row + DIMS + 1, RANK)
+    target, at = _read_side(at, RANK)
+    shuffle, at = _read_steps(at, RANK)
+    head, at = _read(at, 5)
+    cuts = ()  # type: tuple[Any, ...]
+    for _ in tl.static_range(RANK):
+        cut, at = _read(at, 5)
+        cuts += (cut,)
+    return source, target, shuffle, Grid(*head, [Cut(*cut) for cut in cuts])
 
 
 @triton.jit

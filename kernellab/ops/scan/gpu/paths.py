@@ -11,12 +11,15 @@ from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
 
 GENERAL_BLOCK, GENERAL_WARPS = 2048, 8
+MOST_TILES = 64
+"""For one program. Its carry is added up serially, so a sum's error grows with their number."""
 
 _MOST_SMALL, _LONGEST_SMALL = 1 << 19, 1 << 14
 _MOST_NARROW = 8
 _LEAST_TO_TRANSPOSE = 32
 _MANY_LINES = 1 << 17
 _LONGEST_SERIAL = 2048
+_FEWEST_PROGRAMS = 100
 
 
 def is_small(size: int, length: int) -> bool:
@@ -106,6 +109,8 @@ class Tile(NamedTuple):
     """How many totals a thread waits for. No two threads share one, as they could disagree about it."""
     stages: int = 1
     """Above 1, the next tiles are loaded into shared memory while this one is scanned."""
+    whole_lines: bool = False
+    """Whether a program takes whole lines, however long, and so waits for nobody."""
 
     @property
     def rows(self) -> int:
@@ -191,6 +196,24 @@ def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) ->
         return Tile(32, 4, 32, 4)
     if lanes == 1:
         return Tile(max(16 // words, 4), 8, 32, 8)
+    if (
+        lines.layouts.gate
+        and all(one.dtype.itemsize <= 4 for one in lines.layouts if one)
+        and lines.count > 16
+    ):
+        return _prefetching_tile(lines)
     warps = 4 if len(fields) == 1 else 8
     columns = 16 if lines.count <= 16 or lanes == 2 else 32
     return Tile(max(64 // (lanes * words), 2), 32 * warps * lanes // columns, columns, warps, registers=128)
+
+
+def _prefetching_tile(lines: Lines) -> Tile:
+    """A gate leaves registers for few programs. Each loads ahead, so one to a multiprocessor is enough."""
+    is_sum = lines.layouts.gate.dtype == torch.bool
+    for columns in (64, 32, 16):
+        tile = Tile(8, 512 // columns, columns, 4, stages=3, whole_lines=True)
+        if lines.count >= _FEWEST_PROGRAMS * columns and not (
+            is_sum and lines.length > MOST_TILES * tile.rows
+        ):
+            return tile
+    return Tile(16, 16, 32, 4, stages=2)

@@ -15,7 +15,7 @@ from kernellab.ops.scan.gpu.paths import COLUMNS, FEW_COLUMNS, ROWS, SERIAL, TRA
 from kernellab.ops.scan.lines import GENERAL, Dim, Element, Lines, Operands, size_of
 from kernellab.ops.scan.rules import Rule, segmented
 from kernellab.runtime.boxes import Block, cut_into_boxes, one_box
-from kernellab.runtime.division import reciprocal, steps_of
+from kernellab.runtime.division import Steps, reciprocal, steps_of
 from kernellab.runtime.explanation import Step
 from kernellab.runtime.guards import Path
 from kernellab.runtime.layout import Layout, merge_dims
@@ -27,8 +27,6 @@ TICKET_WORDS = 4
 
 _SECTOR = 32
 _FEW_TILES = 4
-# A program's carry is added up serially, so its error grows with the number of tiles.
-_MOST_TILES = 64
 _MANY_PROGRAMS = 1024
 _LEAST_FILL = 0.7
 _WORTH_A_WAIT = 16 << 10
@@ -70,8 +68,8 @@ class Boxes(NamedTuple):
 
     advance: int
     """The lines from one program to the next, or 0 if each takes a box."""
-    grid: tuple[int, ...]
-    shuffle: tuple[int, ...]
+    grid: Any
+    shuffle: Steps
 
 
 class Side(NamedTuple):
@@ -257,7 +255,7 @@ def levels(chunks: int, fan_in: int) -> list[int]:
 
 def tiles_in_chunk(lines: Lines, tile: Tile, in_batch: int, trees: int, words: int) -> int:
     """A program takes a whole batch if that is short, or if there are enough to fill the GPU."""
-    if in_batch <= _FEW_TILES:
+    if in_batch <= _FEW_TILES or tile.whole_lines:
         return in_batch
     tile_bytes = lines.bytes_read // (trees * in_batch)
     nodes = max((lines.bytes_read // 100 + (1 << 20)) // (8 * words * tile.columns * trees) - 1, 0)
@@ -267,7 +265,7 @@ def tiles_in_chunk(lines: Lines, tile: Tile, in_batch: int, trees: int, words: i
     while sum(levels(-(-in_batch // tiles), tile.fan_in)) > nodes:
         tiles += 1
     # A chunk of several tiles reads most of them twice, so then fewer batches are enough.
-    alone = in_batch <= _MOST_TILES and trees * (4 if tiles > 1 else 1) >= _MANY_PROGRAMS
+    alone = in_batch <= paths.MOST_TILES and trees * (4 if tiles > 1 else 1) >= _MANY_PROGRAMS
     return in_batch if alone else tiles
 
 

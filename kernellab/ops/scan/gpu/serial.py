@@ -3,7 +3,7 @@
 from kernellab.ops.scan.gpu.elements import converted, load_stored, position_of, store, widened
 from kernellab.ops.scan.gpu.states import identity
 from kernellab.runtime.any_triton import tl, triton
-from kernellab.runtime.gpu.boxes import VOLUME, find_corner, find_order, place, shuffle, skewed
+from kernellab.runtime.gpu.boxes import find_corner, find_order, place, shuffle, swizzled
 
 _BLOCK = tl.constexpr(32)
 """A thread adds up so many elements by themselves, and then the blocks, which keeps the error small."""
@@ -47,9 +47,9 @@ def scan_serially(
     program = tl.program_id(0).to(line.length.dtype)
     corner = find_corner(program, boxes.grid)[0]
     index = program * boxes.advance + tl.arange(0, TILE.columns)
-    loaded = skewed(index, boxes.grid)
+    loaded = swizzled(index, boxes.grid)
     order, crossed = find_order(index, boxes.grid, boxes.shuffle), boxes.advance == 0
-    wanted, inside = loaded < boxes.grid[VOLUME], index < boxes.grid[VOLUME]
+    wanted, inside = loaded < boxes.grid.volume, index < boxes.grid.volume
     input_at, gate_at = _starts(loaded, corner, sides.input), _starts(loaded, corner, sides.gate)
     target_at = _starts(index, corner, sides.target)
     initial = ()

@@ -39,10 +39,10 @@ def fence(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _offset(index: tl.tensor, steps: tl.tuple) -> tl.tensor:
-    """See `runtime.division.steps_of`."""
-    offset = index * steps[0]
-    for dim in tl.static_range(len(steps) // 3):
-        offset += divide(index, steps[3 * dim + 1], steps[3 * dim + 2]) * steps[3 * dim + 3]
+    """See `runtime.division.Steps`."""
+    offset = index * steps.stride
+    for dim in tl.static_range(len(steps.jumps)):
+        offset += divide(index, steps.jumps[dim].magic, steps.jumps[dim].shift) * steps.jumps[dim].gain
     return offset
 
 
@@ -70,10 +70,14 @@ def _pointers(
         pointers, inside = base + _offset(row, axes.rows) * SIDE.parts, (row >= start) & (row < stop)
     elif TILE.flipped:
         down ^= SIDE.lanes - 1
-        pointers = base + first - down if len(axes.rows) == 1 else base + _offset(first - down, axes.rows)
+        pointers = (
+            base + first - down if len(axes.rows.jumps) == 0 else base + _offset(first - down, axes.rows)
+        )
         inside = (down <= first - start) & (down > first - stop)
     else:
-        pointers = base + first + down if len(axes.rows) == 1 else base + _offset(first + down, axes.rows)
+        pointers = (
+            base + first + down if len(axes.rows.jumps) == 0 else base + _offset(first + down, axes.rows)
+        )
         inside = down < stop - first
     if TILE.columns > 1:
         pointers += _offset(place.left + across, axes.columns) * SIDE.parts

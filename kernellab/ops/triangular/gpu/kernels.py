@@ -6,7 +6,7 @@ They move bits, as unsigned integers of the type `ITEM`, so NaN and infinity nee
 from kernellab.ops.triangular.gpu import plan as gpu_plan
 from kernellab.ops.triangular.gpu.indexing import locate, program, split
 from kernellab.runtime.any_triton import tl, triton
-from kernellab.runtime.gpu.boxes import find_box, find_corner, place, skewed, store_boxes
+from kernellab.runtime.gpu.boxes import find_box, find_corner, place, store_boxes, swizzled
 
 _SECTOR = tl.constexpr(gpu_plan.SECTOR)
 
@@ -216,7 +216,7 @@ def mask_boxes(
 ) -> None:
     """Boxes of one shape, each loaded in the source's order and stored in the target's."""
     corner, reach = find_corner(program(distance), grid)
-    loaded = skewed(tl.arange(0, BLOCK).to(distance.dtype), grid)
+    loaded = swizzled(tl.arange(0, BLOCK).to(distance.dtype), grid)
     source_at, source_first, source_step = place(loaded, corner, source_side)
     distance_at, distance_first, slope = place(loaded, corner, distance_side)
     boxes = ()  # type: tuple[tl.tensor, ...]
