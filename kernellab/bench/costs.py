@@ -59,7 +59,7 @@ def first_calls(device: torch.device) -> Figures:
     ]
     # Side by side only where each process has four cores to itself.
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
-        rows = list(pool.map(lambda name: (f"`{name}`", *first_call(name, device)), _FIRST_CALLS))
+        rows: list[Any] = list(pool.map(lambda name: (f"`{name}`", *first_call(name, device)), _FIRST_CALLS))
     return Figures.of(device, [Column("Seconds"), *(Column(heading, 2) for heading in headings)], rows)
 
 

@@ -85,7 +85,8 @@ def _measure_version(version: Version, setup: Setup) -> Row:
         except Exception as error:
             untimed[name] = Measurement("skipped" if is_out_of_memory(error) else "failed", reason_of(error))
     del expected
-    if version.is_interpreted and calls.pop(name, None):
+    if version.is_interpreted and name in calls:
+        del calls[name]
         right = Measurement("skipped", "its values are right, but only a GPU can time a Triton kernel")
         untimed[name] = Measurement("failed", fault) if fault else right
     return _row(version, setup, moved, "", untimed | _raced(calls, setup, {name: fault}))

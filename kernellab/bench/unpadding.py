@@ -73,7 +73,10 @@ def _rows(cases: Sequence[Case], device: torch.device, seconds: float) -> Iterat
         tokens = {name: one.to(device) for name, one in tokenised(*case[:3]).items()}
         real = tokens["attention_mask"].bool()
         run = _train if case.trains else _infer
-        programs = {"padded": partial(run, model, tokens), "unpad": partial(run, unpadded, tokens)}
+        programs: dict[str, Any] = {
+            "padded": partial(run, model, tokens),
+            "unpad": partial(run, unpadded, tokens),
+        }
         if case.real_share < 1 and model.config.model_type == "bert" and not case.trains:
             programs["nested"] = partial(_on_nested_path(model), tokens)
         _check(programs, real)

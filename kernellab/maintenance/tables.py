@@ -67,11 +67,21 @@ class Stored:
         for name, results in self.runs.items():
             cells[name] = partial(_LAYOUTS.get(_subject(name), _every_contender), results.rows)
         files = dict(cells)
-        for subject in (*map(_subject, files), *_LAYOUTS, "unpad", "patch", "first-calls", "growth"):
+        for subject in (
+            *map(_subject, files),
+            *_LAYOUTS,
+            "unpad",
+            "patch",
+            "recurrence",
+            "window",
+            "first-calls",
+            "growth",
+        ):
             cells[subject] = partial(
                 _stacked, {name: files[name] for name in files if _subject(name) == subject}
             )
         cells |= {"summary": partial(_summary, self), "machines": partial(_machines, self)}
+        cells["unpad-headline"] = partial(_unpad_headline, cells["unpad"])
         return {name: partial(_shown, make) for name, make in cells.items()}
 
 
@@ -121,6 +131,14 @@ def _summary(stored: Stored) -> Cells:
                 f"{_mean(ours)} (torch: {_mean(theirs)})" if ours else NOTHING for ours, theirs in floors
             ]
     return columns
+
+
+def _unpad_headline(whole: Callable[[], Cells]) -> Cells:
+    """The batches with a quarter real tokens, without the other ways to skip padding."""
+    cells = whole()
+    kept = [at for at, share in enumerate(cells.get("Real tokens", ())) if share == "25%"]
+    left_out = ("Real tokens", "sorted, ms", "nested, ms")
+    return {name: [column[at] for at in kept] for name, column in cells.items() if name not in left_out}
 
 
 def _machines(stored: Stored) -> Cells:

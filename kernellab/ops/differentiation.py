@@ -61,7 +61,7 @@ def describe_traced(family: Any, tensors: Sequence[torch.Tensor], settings: Any)
     layouts = [
         Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors
     ]
-    return family.describe(layouts, settings)  # type: ignore[no-any-return]
+    return family.describe(layouts, settings)
 
 
 class Wiring:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Self, get_args, get_origin, get_type_hints
 
@@ -55,8 +55,7 @@ def read_rows(field: str, rows: Any, kind: Any) -> tuple[Any, ...]:
     return tuple(result)
 
 
-@cache
-def _declared(kind: type[Record]) -> dict[str, tuple[Any, Any]]:
+def _declared_by(kind: type[Record]) -> dict[str, tuple[Any, Any]]:
     """Each field's type and default."""
     hints = get_type_hints(kind, include_extras=True)
     return {
@@ -66,6 +65,9 @@ def _declared(kind: type[Record]) -> dict[str, tuple[Any, Any]]:
         )
         for field in dataclasses.fields(kind)
     }
+
+
+_declared: Callable[[Any], dict[str, tuple[Any, Any]]] = cache(_declared_by)
 
 
 @cache

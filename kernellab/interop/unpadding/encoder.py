@@ -51,7 +51,7 @@ def run_encoder(encoder: nn.TransformerEncoder, src: Tensor, mask: Tensor | None
     attempt.in_layer = True
     try:
         for layer in encoder.layers:
-            tokens = run_layer(layer, tokens, packed_mask)  # type: ignore[arg-type]
+            tokens = run_layer(layer, tokens, packed_mask)
     finally:
         attempt.in_layer = False
     result = _batch_first(encoder, Packed.of(tokens.squeeze(0), batch.packing))
@@ -81,7 +81,7 @@ def run_layer(layer: nn.TransformerEncoderLayer, x: Tensor, mask: PackedMask) ->
 
 
 def _batch_first(encoder: nn.TransformerEncoder, x: Tensor) -> Tensor:
-    return x if encoder.layers[0].self_attn.batch_first else x.transpose(0, 1)  # type: ignore[union-attr]
+    return x if encoder.layers[0].self_attn.batch_first else x.transpose(0, 1)
 
 
 def _with_padding(mask: Tensor, batch: Batch) -> Tensor:

@@ -188,9 +188,9 @@ def _attention(own: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if any((one.shape[0], one.shape[2]) != (1, batch.queries.tokens) for one in (query, key, value)):
         raise CannotPackError("its attention does not take one query and one key for each token")
     if isinstance(mask, LoneTokens) or (mask.window and _is_plain(own, module, query, key, kwargs)):
-        rows = [one.squeeze(0).transpose(0, 1) for one in (query, key, value)]
+        query, key, value = [one.squeeze(0).transpose(0, 1) for one in (query, key, value)]
         dropout = kwargs.get("dropout", 0.0) if module.training else 0.0
-        return mask.attend(*rows, dropout, kwargs.get("scaling"))[None], None
+        return mask.attend(query, key, value, dropout, kwargs.get("scaling"))[None], None
 
     # Soft caps, sinks, biases and masks of other shapes: the model's own attention, on padded tensors.
     def padded(option: Any) -> Any:

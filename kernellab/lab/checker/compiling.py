@@ -32,7 +32,7 @@ class Compiler:
         """What a pass should mention."""
         self._card, self._capability, self._shared_bytes = _H100
         if sources.triton_device() == "cuda":
-            card = torch.cuda.get_device_properties(torch.cuda.current_device())
+            card: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
             self._card, self._capability = f"this {card.name}", 10 * card.major + card.minor
             self._shared_bytes = card.shared_memory_per_block_optin
         self._read: set[Any] = set()

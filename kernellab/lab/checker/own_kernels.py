@@ -92,7 +92,7 @@ def _inputs(
     arguments: Callable[..., Any], settings: dict[str, Any], layouts: list[str]
 ) -> Iterator[tuple[dict[str, Any], tuple[Any, ...]]]:
     """From the smallest up. Small ones come in every layout, and larger ones take the layouts in turn."""
-    inputs = []
+    inputs: list[tuple[int, dict[str, Any], Any]] = []
     for point in awkward.points(arguments, settings):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(len(inputs))

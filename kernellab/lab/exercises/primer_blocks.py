@@ -269,7 +269,7 @@ EXERCISES = (
         ],
         reference=lambda out, x, bias, block: x + bias,
         rule=_BY_TILES,
-        example=lambda: _biased(6, 7) | {"bias": 10 * numbered([7])},
+        example=lambda: {**_biased(6, 7), "bias": 10 * numbered([7])},
     ),
     Step(
         name="any-strides",

@@ -49,6 +49,7 @@ def draw_task(name: str) -> Picture | Slider:
         raise ValueError(f"draw_task(): there is no picture of {name!r}, only of {', '.join(steps)}")
     step, tracer = steps[name], Tracer()
     case: dict[str, Any] = isolated(dict(step.example()))
+    assert step.solution
     if step.programs:
         tracer.call_with_pointers(step.solution, case, step.programs(**case))
     else:

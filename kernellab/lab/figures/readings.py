@@ -67,7 +67,7 @@ def failures(rows: Sequence[Row]) -> list[str]:
     """A line for each distinct error that a row or a contender raised, with the rows on which it did."""
     places: dict[tuple[str, str], list[str]] = {}
     for row in rows:
-        outcomes = {"The call": (row.status, row.reason)}
+        outcomes: dict[str, tuple[str, str]] = {"The call": (row.status, row.reason)}
         outcomes |= {name: (found.status, found.reason) for name, found in row.contenders.items()}
         for name, (status, reason) in outcomes.items():
             if status == "failed":

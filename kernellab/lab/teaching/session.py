@@ -111,7 +111,7 @@ class _Session:
         """The variables that skipped statements would have set."""
         self._process, self._files = os.getpid(), 0
         self._shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-        self._shell.system = self._shell.getoutput = _skip
+        vars(self._shell).update(system=_skip, getoutput=_skip)
         for magic in _INSTALLERS:
             self._shell.register_magic_function(_skip, "line_cell", magic)
         vars(lab).update({name: _skip for name, at in lab._MODULES.items() if at.startswith(_SHOWING)})

@@ -106,7 +106,7 @@ class Memory(TorchFunctionMode):
 
     def contents(self, number: int) -> Any:
         """A region's bytes themselves, as an array."""
-        return np.frombuffer(
+        return np.frombuffer(  # type: ignore[call-overload]
             (ctypes.c_uint8 * self.regions[number].size).from_address(self._start(number)), np.uint8
         )
 

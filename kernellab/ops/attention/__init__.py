@@ -1,4 +1,9 @@
-"""Attention on dense, nested and packed tensors."""
+"""Attention on dense, nested and packed tensors: FlashAttention-2, on both back ends.
+
+Read `api`, then `plan`, which gives each operand four strides, then `gpu/launch` and `gpu/kernels`, or the
+same two in `cpu/`. The kernels take raw sizes and strides, so `general` can run them with no plan.
+`autograd` has the two passes, `guards` chooses between them and `unfused`, and `nested` packs nested tensors.
+"""
 
 from typing import Any
 

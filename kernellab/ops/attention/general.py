@@ -54,7 +54,7 @@ def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch
 
     mask, mask_address, mask_strides, bounds, steps = None, 0, _NO_STRIDES, _NO_BOUNDS, _NO_BOUNDS
     if options.has_mask:
-        mask, mask_address, sizes = others[0].dtype, addresses[3], others[0].shape
+        mask, mask_address, sizes = others[0].dtype, addresses[3], tuple(others[0].shape)
         if len(sizes) > rank or mask not in (torch.bool, torch.float32, dtype):
             return None
         missing = (1,) * (4 - len(sizes))

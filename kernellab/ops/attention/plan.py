@@ -190,7 +190,7 @@ def _plan(call: Call, operands: tuple[int, ...], seed: int) -> Plan:
         for at, layout in enumerate(layouts)
     ]
     bounds = [None if at == ABSENT else call.inputs[at] for at in options.bounds or (ABSENT,) * 6]
-    queries, keys, _ = problem.tokens
+    queries, keys, value_rows = problem.tokens
     group = problem.heads // problem.shared_heads
     geometry = Geometry(
         dtype=problem.dtype,
@@ -202,7 +202,14 @@ def _plan(call: Call, operands: tuple[int, ...], seed: int) -> Plan:
         mask_is_aligned=aligned[0],
         steps=tuple(one.strides[0] * one.dtype.itemsize // 4 if one else 0 for one in bounds),
         sizes=Sizes(
-            *problem.tokens, problem.dim, problem.value_dim, problem.heads, group, problem.sequences or batch
+            queries,
+            keys,
+            value_rows,
+            problem.dim,
+            problem.value_dim,
+            problem.heads,
+            group,
+            problem.sequences or batch,
         ),
         is_ragged=problem.sequences is not None,
         longest_query=queries if options.longest_query is None else min(options.longest_query, queries),

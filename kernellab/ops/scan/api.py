@@ -199,7 +199,7 @@ def _public_call(tensors: Tensors, settings: Settings, out: Any) -> functools.pa
     """The call as a user writes it, which is how a tensor subclass expects to see it."""
     name, dim, dtype, reverse, exclusive = settings
     if name == RECURRENCE:
-        b, a, initial = (*tensors, None)[:3]
+        b, a, initial = tensors[0], tensors[1], (*tensors, None)[2]
         return functools.partial(linear_recurrence, a, b, dim, initial=initial, reverse=reverse)
     keywords: dict[str, Any] = {"dtype": dtype} if name in ARITHMETIC else {}
     if exclusive or len(tensors) > 1:

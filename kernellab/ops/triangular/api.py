@@ -65,7 +65,7 @@ FAMILY = Family(
     plan=plan_triangle,
     derivatives=DERIVATIVES,
     public_call=lambda tensors, triangle, out: functools.partial(
-        triu if triangle.upper else tril, *tensors, triangle.diagonal, out=out
+        triu if triangle.upper else tril, tensors[0], triangle.diagonal, out=out
     ),
     out_may_be_input=True,
 )

@@ -108,10 +108,10 @@ def umulhi(x: Any, y: Any) -> tensor:
 def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[tensor, ...]:
     """Philox 4x32 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"), keyed as Triton keys it."""
     wide_seed, counter = cast(seed, uint64), to_tensor(offset)
-    keys = [cast(wide_seed, uint32), cast(wide_seed >> 32, uint32)]
+    keys: Any = [cast(wide_seed, uint32), cast(wide_seed >> 32, uint32)]
     low = cast(counter, uint32)
     high = cast(counter >> 32, uint32) if counter.dtype.primitive_bitwidth > 32 else low * 0
-    words = (low, high, low * 0, low * 0)
+    words: Any = (low, high, low * 0, low * 0)
     for _ in range(n_rounds):
         first, second = cast(words[0], uint64) * 0xD2511F53, cast(words[2], uint64) * 0xCD9E8D57
         mixed = ((second >> 32) ^ words[1] ^ keys[0], second, (first >> 32) ^ words[3] ^ keys[1], first)
@@ -121,7 +121,7 @@ def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[tensor, ...]:
 
 
 def rand4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[tensor, ...]:
-    signed = (cast(word, int32) for word in randint4x(seed, offset, n_rounds))
+    signed: Any = (cast(word, int32) for word in randint4x(seed, offset, n_rounds))
     # The largest factor that keeps the result below 1.
     return tuple(where(word < 0, ~word, word) * 4.6566127342e-10 for word in signed)
 

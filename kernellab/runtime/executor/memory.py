@@ -131,7 +131,7 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: Any = None, scope: Any = N
     return _atomically("cas", swap, pointer, None, sem, scope, cmp, val)
 
 
-_RULES = {"add": np.add, "max": np.fmax, "min": np.fmin, "xchg": lambda old, new: new}
+_RULES: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin, "xchg": lambda old, new: new}
 _RULES |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 ATOMICS = {f"atomic_{name}": _atomic(name, rule) for name, rule in _RULES.items()} | {
     "atomic_cas": atomic_cas

@@ -29,7 +29,11 @@ def unwrapped(value: Any) -> Any:
     return value.value if isinstance(value, constexpr) else value
 
 
-class tensor:
+_WithOperators: Any = object
+"""They are set from tables at the end of this file, where a type checker cannot see them."""
+
+
+class tensor(_WithOperators):
     methods: ClassVar[dict[str, Callable[..., Any]]] = {}
     """The functions of `tl` that can also be called as `x.sum()`."""
     __array_ufunc__ = None
@@ -283,7 +287,7 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: function(*map(unwrapped, operands))
 
 
-_OPERATORS = {
+_OPERATORS: dict[str, Any] = {
     "add": add,
     "sub": subtract,
     "mul": multiply,
@@ -305,5 +309,6 @@ for _name, _function in _OPERATORS.items():
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(tensor, f"__{_name}__", _comparison(getattr(operator, _name)))
     setattr(constexpr, f"__{_name}__", _on_values(getattr(operator, _name)))
-for _name, _unary in {"bool": bool, "index": operator.index, "neg": operator.neg, "hash": hash}.items():
+_UNARY: dict[str, Any] = {"bool": bool, "index": operator.index, "neg": operator.neg, "hash": hash}
+for _name, _unary in _UNARY.items():
     setattr(constexpr, f"__{_name}__", _on_values(_unary))

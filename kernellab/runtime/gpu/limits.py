@@ -2,6 +2,7 @@
 
 import functools
 from ctypes import byref, c_int
+from typing import Any
 
 import torch
 
@@ -50,7 +51,7 @@ def driver_version() -> int:
 
 def check_fits(name: str, shared_bytes: int, tensor_columns: int, device: int) -> None:
     """With too much tensor memory a kernel would load, and then trap."""
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)
     for needed, held, what in (
         (shared_bytes, card.shared_memory_per_block_optin, "bytes of shared memory"),
         (tensor_columns, TENSOR_COLUMNS, "columns of tensor memory"),

@@ -37,7 +37,7 @@ class TaskPainter:
         corners, left, top, bottom = {}, 0.0, 1.3, 0.0
         for name, tensor in self._tensors.items():
             last = np.subtract(np.atleast_2d(tensor).shape, 1)
-            rows, columns = np.max([last, *(place for _, place in self._marks[name])], axis=0) + 1
+            rows, columns = np.array([last, *(place for _, place in self._marks[name])]).max(axis=0) + 1
             corners[name] = (2, top) if stacked else (left, top + 0.8)
             bottom = max(bottom, corners[name][1] + rows)
             left, top = (left, top + 1.3) if stacked else (left + max(columns, 2) + 1.2, top)

@@ -89,7 +89,7 @@ def _read_steps(at: tl.tensor, RANK: tl.constexpr) -> tl.tuple:
         jump, at = _read(at, 3)
         jumps += (jump,)
     # Named last, as adding tuples loses the names in Triton 3.6.
-    return Steps(stride, [Jump(*jump) for jump in jumps]), at
+    return Steps(stride, [Jump(*jump) for jump in jumps]), at  # type: ignore[arg-type]
 
 
 @triton.jit
@@ -110,7 +110,8 @@ def read_boxes(record: tl.tuple, RANK: tl.constexpr) -> tl.tuple:
     for _ in tl.static_range(RANK):
         cut, at = _read(at, 5)
         cuts += (cut,)
-    return source, target, shuffle, Grid(*head, [Cut(*cut) for cut in cuts])
+    grid = Grid(*head, [Cut(*cut) for cut in cuts])  # type: ignore[call-arg]
+    return source, target, shuffle, grid
 
 
 @triton.jit

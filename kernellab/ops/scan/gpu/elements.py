@@ -43,7 +43,7 @@ def converted(numbers: tl.tuple, SIDE: tl.constexpr) -> tl.tuple:
             number = number.to(tl.int64)
         parts += (number.to(SIDE.accumulator),)
     if len(numbers) < SIDE.wanted_parts:
-        parts += (tl.zeros_like(parts[0]),)
+        parts += (tl.zeros_like(numbers[0]).to(SIDE.accumulator),)
     return parts
 
 

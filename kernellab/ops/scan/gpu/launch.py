@@ -84,7 +84,7 @@ def bind(launch: Launch, device: torch.device) -> Run:
 @functools.cache
 def general_variant(rule: Rule, elements: Operands, rank: int) -> Variant:
     rule, sides = segmented(rule), Operands(*(one and Side(one) for one in elements))
-    kinds = {
+    kinds: dict[str, Any] = {
         "addresses": _ADDRESSES,
         "line": Line("i32", "i32"),
         **dict.fromkeys(("dim", "elements", "share"), "i32"),

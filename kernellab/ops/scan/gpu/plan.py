@@ -34,8 +34,8 @@ _OVERRUN = 1 << 24
 
 
 class Line(NamedTuple):
-    length: int
-    direction: int
+    length: Any
+    direction: Any
 
 
 class Grid(NamedTuple):

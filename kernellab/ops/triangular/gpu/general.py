@@ -50,7 +50,7 @@ def variant(itemsize: int, in_place: bool) -> Variant:
     """Elements move as integers of their size, so NaN and infinity need no care."""
     pointer = f"*i{8 * itemsize}"
     matrices = Matrices("i32", "i32", "i32", ("i32",) * RANK, ("i32",) * RANK)
-    kinds = {"source": pointer, "target": pointer, "matrices": matrices}
+    kinds: dict[str, Any] = {"source": pointer, "target": pointer, "matrices": matrices}
     return Variant(mask_matrices, kinds, {"BLOCK": _BLOCK, "IN_PLACE": in_place}, stages=1)
 
 
