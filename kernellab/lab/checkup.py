@@ -11,6 +11,7 @@ from kernellab.lab.gradient_check import fault_from_the_disk_cache
 from kernellab.lab.installation import Finding, installed, triton_finding
 from kernellab.ops import OPERATIONS
 from kernellab.runtime.backends import has_triton
+from kernellab.runtime.report import counted
 from kernellab.runtime.tables import html_table, text_table
 
 OLDEST_CAPABILITY = (7, 5)
@@ -60,7 +61,9 @@ def _gradients(device: str) -> Finding:
 
 def _back_ends() -> Iterator[Finding]:
     cpu = torch.device("cpu")
-    yield _try("CPU kernels", cpu, f"{torch.get_num_threads()} threads", "run `pip install --upgrade numba`")
+    yield _try(
+        "CPU kernels", cpu, counted(torch.get_num_threads(), "thread"), "run `pip install --upgrade numba`"
+    )
     if has_triton():
         remedy = "install the Triton that your torch asks for, with `pip install --force-reinstall torch`"
         yield _try("Triton interpreter", cpu, "runs GPU kernels on the CPU", remedy, interpreted=True)

@@ -67,7 +67,7 @@ def triton_finding(present: bool) -> Finding:
     wanted = next((need for need in _needs("torch") if "triton" in need.name), None)
     from_torch = wanted and f'install "{wanted.name}{wanted.specifier}" from where your torch came'
     if not present:
-        return Finding("absent", "triton", f"{from_torch or _where_triton_is()}; {_WITHOUT_TRITON}")
+        return Finding("absent", "triton", f"{_WITHOUT_TRITON}; for that, {from_torch or _where_triton_is()}")
     owners = _owners_of_triton()
     if len(owners) > 1 or (wanted and owners and canonicalize_name(wanted.name) not in owners):
         cause = (
@@ -90,7 +90,7 @@ def _where_triton_is() -> str:
     if torch.version.hip or torch.version.xpu:
         return "install the one that belongs to this build of torch, and not PyPI's"
     package = {"linux": "triton", "win32": "triton-windows"}.get(sys.platform)
-    return f"run `pip install {package}`" if package else "there is none for this system"
+    return f"run `pip install {package}`" if package else "use Linux or Windows"
 
 
 def _owners_of_triton() -> list[str]:

@@ -133,6 +133,15 @@ def copies_twice(out, inputs, dim):
         lesson01.cat_runs(out, inputs, dim)
 
 
+def test_a_placeholder_that_is_left_under_a_right_answer_does_no_harm():
+    def answer(out, inputs, dim):
+        lesson01.cat_runs(out, inputs, dim)
+
+    def blank(out, inputs, dim): ...
+
+    assert [lab.check("cat-runs", one).kind for one in (answer, blank)] == ["passed", "not solved yet"]
+
+
 def unfinished(shapes, dim):
     return ... * dim
 

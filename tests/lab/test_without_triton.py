@@ -8,6 +8,7 @@ import pytest
 
 from kernellab import lab
 from kernellab.lab.exercises.catalogue import by_lesson
+from kernellab.lab.exercises.steps import Step
 from tests.lab.answers import defined
 from tests.stress.children import in_child
 
@@ -67,3 +68,12 @@ def test_only_mutants_that_are_still_right_pass():
     # One more program that masks all its rows, a vector's only stride, and a choice between equals.
     still_right = ("if first <= end:", "x.stride(-1), BLOCK", "tl.where(values <= lowest")
     assert [line for _, line in passed if not any(words in line for words in still_right)] == []
+
+
+def pictures():
+    steps = [one.name for lesson in by_lesson().values() for one in lesson if isinstance(one, Step)]
+    return len([lab.draw_task(name) for name in steps])
+
+
+def test_every_task_has_its_picture():
+    assert in_child(pictures, prelude=HIDE_TRITON) > 12

@@ -5,5 +5,6 @@ as the model wrote it. The layers run on all real tokens as one sequence, where 
 borders. What comes after gets a `Packed` tensor, which looks padded and stops whoever reads a padded place.
 
 Read `packing.py` first, then `masks.py`, `layers.py` and `packed.py`. `attempts.py` runs a call padded if it
-cannot be packed, `probe.py` decides whether a model can be served, and `models.py` puts it all in place.
+cannot be packed, and `retries.py` undoes what the attempt changed. `probe.py` decides whether a model can be
+served, and `models.py` puts it all in place.
 """

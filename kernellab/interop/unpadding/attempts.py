@@ -30,6 +30,10 @@ class Attempt:
     tracks_gradients: bool = field(default_factory=torch.is_grad_enabled)
     failure: Exception | None = None
     """Noted where it arises, as a model's own code might catch the exception."""
+    parted: list[torch.Tensor] = field(default_factory=list)
+    """Rows that would share their memory with another tensor in the padded model, and here do not."""
+    slices: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    """Plain tensors that stand for views of packed ones, and what they held when they were handed out."""
 
 
 class _Thread(threading.local):
@@ -106,20 +110,6 @@ def run(call: Callable[[], Any], history: History, kind: Hashable) -> Any:
     history.failures[kind] += 1
     warnings.warn(f"unpad(): this call ran padded, because {reason}", stacklevel=2)
     return result
-
-
-def with_same_random_numbers(call: Callable[[], Any]) -> Callable[[], Any]:
-    """So that a failed attempt does not change what dropout draws in the next."""
-    generators = [torch.default_generator, *torch.cuda.default_generators]
-    states: list[torch.Tensor] = []
-
-    def repeatable() -> Any:
-        for generator, state in zip(generators, states, strict=False):
-            generator.set_state(state)
-        states[:] = states or [generator.get_state() for generator in generators]
-        return call()
-
-    return repeatable
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from kernellab.interop.unpadding.attempts import current
-from kernellab.interop.unpadding.hooks import hooked
+from kernellab.interop.unpadding.hooks import has_global_hooks, hooked
 from kernellab.interop.unpadding.masks import PackedMask
 from kernellab.interop.unpadding.packed import Packed
 from kernellab.interop.unpadding.packing import Batch, CannotPackError
@@ -25,7 +25,7 @@ def check_is_torchs_own(layer: nn.Module) -> None:
     assert isinstance(attention, nn.MultiheadAttention)
     if attention.bias_k is not None or attention.add_zero_attn or attention.in_proj_weight is None:
         raise CannotPackError("its attention adds keys of its own")
-    if hooked([layer, attention]):
+    if hooked([layer, attention]) or has_global_hooks():
         raise CannotPackError("a layer or its attention has hooks, which expect padded tokens")
 
 

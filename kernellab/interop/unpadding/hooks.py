@@ -4,16 +4,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from kernellab.interop.unpadding.attempts import current, fail
-from kernellab.interop.unpadding.packed import tensors_of
+from kernellab.interop.unpadding.packed import storage_of, tensors_of
 from kernellab.interop.unpadding.packing import CannotPackError
 
 # Their hooks move weights about, or collect results that we unpack.
 _TRUSTED = ("torch", "transformers", "accelerate", "deepspeed")
 _FORWARD, _BACKWARD = ("_forward_hooks", "_forward_pre_hooks"), ("_backward_hooks", "_backward_pre_hooks")
+
+
+class _EveryModule:
+    """Holds torch's global hooks under the names that a module's own have."""
+
+    def __getattr__(self, name: str) -> dict[int, Any]:
+        return getattr(nn.modules.module, f"_global{name}", {})
+
+
+_EVERY_MODULE: Any = _EveryModule()
+
+
+def has_global_hooks() -> bool:
+    return bool(_foreign(_EVERY_MODULE, _FORWARD + _BACKWARD))
 
 
 def hooked(modules: list[nn.Module]) -> list[nn.Module]:
@@ -28,11 +42,10 @@ def hooked(modules: list[nn.Module]) -> list[nn.Module]:
 
 
 def watch_hooks(modules: list[nn.Module]) -> None:
-    for module in hooked(modules):
+    for module in hooked([*modules, _EVERY_MODULE]):
         if any(_foreign(module, _BACKWARD)):
-            raise CannotPackError(
-                f"its {type(module).__name__} has a backward hook, which expects padded tokens"
-            )
+            owner = "every module" if module is _EVERY_MODULE else f"its {type(module).__name__}"
+            raise CannotPackError(f"{owner} has a backward hook, which expects padded tokens")
         for table, key, hook in _foreign(module, _FORWARD):
             if not isinstance(hook, _Watched):
                 table[key] = _Watched(hook)
@@ -41,7 +54,7 @@ def watch_hooks(modules: list[nn.Module]) -> None:
 @contextmanager
 def muted(model: nn.Module) -> Iterator[None]:
     """The probe's batches are none of a program's business."""
-    found = [entry for module in model.modules() for entry in _foreign(module, _FORWARD)]
+    found = [entry for module in (*model.modules(), _EVERY_MODULE) for entry in _foreign(module, _FORWARD)]
     try:
         for table, key, _ in found:
             table[key] = lambda *arguments: None
@@ -80,15 +93,11 @@ class _WriteWatch(TorchFunctionMode):
     def __init__(self, guarded: Any) -> None:
         super().__init__()
         self.has_written = False
-        self._storages = set(map(_storage, tensors_of(guarded)))
+        self._storages = set(map(storage_of, tensors_of(guarded)))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         in_place = name.startswith(("__set", "__i")) if name.endswith("__") else name.endswith("_")
         targets = args[:1] if in_place or kwargs.get("inplace") else kwargs.get("out")
-        self.has_written |= any(_storage(target) in self._storages for target in tensors_of(targets))
+        self.has_written |= any(storage_of(target) in self._storages for target in tensors_of(targets))
         return func(*args, **kwargs)
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

@@ -31,8 +31,10 @@ _BY_TOKEN = ("position_ids", "token_type_ids", "special_tokens_mask")
 class LayerRun:
     """Carries one call of a model through its layers."""
 
-    def __init__(self, batch: Batch, known_arguments: set[Hashable]) -> None:
+    def __init__(self, batch: Batch, known_arguments: set[Hashable], on_graph: bool = False) -> None:
+        """With `on_graph`, gradients pass through the padded hidden states that the call returns."""
         self.batch = batch
+        self._on_graph: dict[int, tuple[Tensor, Packed]] | None = {} if on_graph else None
         self.known_arguments = known_arguments
         self.started_in: FrameType | None = None
         self._shared: dict[int, tuple[Any, Any]] = {}
@@ -45,7 +47,13 @@ class LayerRun:
 
     def mark_captured(self, result: Any) -> Any:
         """`output_hidden_states` collects the layers' own inputs and results, through hooks."""
-        return map_tensors(lambda one: self._as_padded(one) if id(one) in self._handed_out else one, result)
+
+        def mark(tensor: Tensor) -> Tensor:
+            if isinstance(tensor, Packed):
+                return self._linked(tensor, tensor)
+            return self._as_padded(tensor) if id(tensor) in self._handed_out else tensor
+
+        return map_tensors(mark, result)
 
     def _run(self, layer: nn.Module, run: Callable[..., Any], args: tuple[Any, ...], kwargs: Keywords) -> Any:
         return run(*args, **kwargs)
@@ -62,7 +70,7 @@ class LayerRun:
         if isinstance(value, Packed):
             if value.packing is not self.batch.packing:
                 raise CannotPackError("it rearranges the tokens between its layers")
-            return self._hand_out(value.rows[None])
+            return self._tokens_of(value)
         if type(value) in (tuple, list):
             return type(value)(self._packed(name, part) for part in value)
         if isinstance(value, dict) and not value:
@@ -86,7 +94,10 @@ class LayerRun:
             if value.dim() == 4 and value.shape[2] in (1, batch.length) and value.shape[3] == batch.length:
                 return PackedMask(batch, value)
             if value.dim() > 1 and value.shape[1] == batch.length:
-                return self._hand_out(batch.gather(value)[None])
+                rows = batch.gather(value)
+                if self._on_graph is not None and rows.requires_grad:
+                    return self._tokens_of(Packed.of(rows, batch.packing))
+                return self._hand_out(rows[None])
         raise CannotPackError(
             f"its layers get a tensor that is neither a mask nor by token, as argument {name}"
         )
@@ -98,7 +109,21 @@ class LayerRun:
     def _as_padded(self, tokens: Tensor) -> Tensor:
         if tokens.shape[:2] != (1, self.batch.queries.tokens):
             raise CannotPackError("a layer returns a tensor that is not by token")
-        return Packed.of(self._hand_out(tokens).squeeze(0), self.batch.packing)
+        return self._linked(tokens, Packed.of(self._hand_out(tokens).squeeze(0), self.batch.packing))
+
+    def _tokens_of(self, packed: Packed) -> Tensor:
+        packed = self._linked(packed, packed)
+        tokens = self._hand_out(packed.rows[None])
+        self._linked(tokens, packed)
+        return tokens
+
+    def _linked(self, source: Tensor, packed: Packed) -> Packed:
+        """One padded form for each source, however often it is asked for."""
+        if self._on_graph is None:
+            return packed
+        if id(source) not in self._on_graph:
+            self._on_graph[id(source)] = source, packed.on_graph()
+        return self._on_graph[id(source)][1]
 
 
 def through_layers(call: Callable[[], Any], layers: LayerRun) -> Any:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernellab.interop.unpadding import attempts, encoder, hooks, probe
+from kernellab.interop.unpadding import attempts, encoder, hooks, probe, retries
 from kernellab.interop.unpadding.layers import SCALARS, Keywords, LayerRun, call_layer, through_layers
 from kernellab.interop.unpadding.packed import filled
 from kernellab.interop.unpadding.packing import Batch, CannotPackError
@@ -33,8 +33,8 @@ class _State:
     """What is known of an unpadded module. It is copied and pickled with the module."""
 
     history: attempts.History = field(default_factory=attempts.History)
-    structure: list[str] = field(default_factory=list)
-    """The classes of a stack's modules when it was probed. Empty for a module around a stack."""
+    structure: list[int] = field(default_factory=list)
+    """Which `forward` each of a stack's modules had when it was probed. Empty for a module around a stack."""
     refusal: str = ""
     """Why it failed the probe after a change to its modules."""
     known_arguments: set[Hashable] = field(default_factory=set)
@@ -127,13 +127,16 @@ def _model_class(base: Any) -> type:
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling() or _STATE not in vars(self):
             return base.forward(self, *args, **kwargs)
-        call: Callable[[], Any] = functools.partial(_forward, self, base.forward, args, kwargs)
+        run = functools.partial(_forward, self, base.forward)
+        call: Callable[[], Any] = functools.partial(run, args, kwargs)
         if attempts.current.attempt is not None:
             return call()
         cache = _of_transformers("cache_utils", "Cache")
         if kwargs.get("use_cache") or any(isinstance(one, cache) for one in (*args, *kwargs.values())):
             return attempts.run_padded(call)
-        call = attempts.with_same_random_numbers(call) if self.training else call
+        if around := _around_stacks(self):
+            call = retries.with_same_state(run, (args, kwargs), around)
+        call = retries.with_same_random_numbers(call) if self.training else call
         kind = (len(args), *(name for name, value in kwargs.items() if value is not None))
         return attempts.run(functools.partial(_finished, call), vars(self)[_STATE].history, kind)
 
@@ -142,15 +145,29 @@ def _model_class(base: Any) -> type:
 
 def _finished(call: Callable[[], Any]) -> Any:
     result, attempt = call(), attempts.current.attempt
-    return filled(result) if attempt and attempt.has_packed else result
+    if not (attempt and attempt.has_packed):
+        return result
+    if not all(torch.equal(*pair) for pair in attempt.slices):
+        attempts.fail("it writes to a slice of the layers' result")
+    return filled(result)
+
+
+def _around_stacks(module: nn.Module) -> list[nn.Module]:
+    """A program's own modules, and their parts. transformers' and torch's models keep no state."""
+    state = vars(module).get(_STATE)
+    if state and (state.structure or type(module).__module__.startswith("transformers.")):
+        return []
+    return [module, *(one for child in module.children() for one in _around_stacks(child))]
 
 
 def _forward(model: Any, own: Callable[..., Any], args: tuple[Any, ...], kwargs: Keywords) -> Any:
     attempt, state = attempts.current.attempt, vars(model)[_STATE]
     call = functools.partial(own, model, *args, **kwargs)
     assert attempt is not None
+    if attempt.layers is not None:
+        return call()
     attempt.read_places |= state.history.always_read
-    if not (attempt.may_pack and state.structure) or attempt.layers is not None:
+    if not (attempt.may_pack and state.structure):
         return call()
     given = dict(zip(_parameters(own), args, strict=False)) | kwargs
     real = _real_tokens(model, given)
@@ -166,7 +183,9 @@ def _forward(model: Any, own: Callable[..., Any], args: tuple[Any, ...], kwargs:
     batch = Batch(real, attempt.read_places)
     if isinstance(model, nn.TransformerEncoder):
         return encoder.run_encoder(model, given["src"], given.get("mask"), batch)
-    return through_layers(call, LayerRun(batch, state.known_arguments))
+    shows_states = given.get("output_hidden_states") or getattr(model.config, "output_hidden_states", False)
+    on_graph = bool(shows_states) and torch.is_grad_enabled()
+    return through_layers(call, LayerRun(batch, state.known_arguments, on_graph))
 
 
 @functools.cache
@@ -206,17 +225,19 @@ def _modules(model: nn.Module) -> list[nn.Module]:
     return modules
 
 
-def _structure(modules: list[nn.Module]) -> list[str]:
-    return [type(module).__name__ for module in modules]
+def _structure(modules: list[nn.Module]) -> list[int]:
+    """A stack's own `forward` is ours. In another process the numbers differ, and it is probed again."""
+    return [id(vars(module).get("forward") or type(module).forward) for module in modules[1:]]
 
 
 def _probe(stack: nn.Module) -> _State:
-    state = _State(structure=_structure(_modules(stack)))
+    state = _State()
     if isinstance(stack, nn.TransformerEncoder):
         probe.probe_encoder(stack)
     else:
         adopt = functools.partial(_specialise, subclass_of=_layer_class)
         state.history.always_read = probe.probe_stack(stack, adopt, state.known_arguments)
+    state.structure = _structure(_modules(stack))
     return state
 
 

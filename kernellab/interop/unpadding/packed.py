@@ -23,6 +23,8 @@ Keywords = dict[str, Any]
 class Packed(Tensor):
     rows: Tensor
     packing: Packing
+    whole: Tensor | None = None
+    """The plain tensor that `rows` were gathered from, if gradients are to pass through one."""
 
     @staticmethod
     def of(rows: Tensor, packing: Packing) -> "Packed":
@@ -30,6 +32,19 @@ class Packed(Tensor):
         filler = rows.new_full((), math.nan if rows.is_floating_point() else 0)
         packed = filler.expand(*packing.places.shape, *rows.shape[1:]).as_subclass(Packed)
         packed.rows, packed.packing = rows, packing
+        return packed
+
+    def on_graph(self) -> "Packed":
+        """The same numbers by way of the padded form, so that a program can ask for that one's gradient."""
+        if self.whole is not None:
+            return self
+        packing = self.packing
+        whole = packing.scatter_real(self.rows)
+        rows = packing.gather(whole)
+        if packing.batch.key_rows is not None:
+            rows = rows.where(packing.real_rows[(..., *[None] * (rows.dim() - 1))], self.rows)
+        packed = Packed.of(rows, packing)
+        packed.whole = whole
         return packed
 
     @classmethod
@@ -91,6 +106,10 @@ def tensors_of(value: Any) -> Iterator[Tensor]:
             yield from tensors_of(part)
 
 
+def storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
 def filled(value: Any) -> Any:
     """With a plain tensor for each packed one, which has zeros at the padded places."""
     done: dict[int, tuple[Tensor, Tensor]] = {}
@@ -98,6 +117,8 @@ def filled(value: Any) -> Any:
     def fill(tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Packed):
             return tensor
+        if tensor.whole is not None:
+            return tensor.whole
         if id(tensor) not in done:
             done[id(tensor)] = tensor, tensor.packing.scatter_real(tensor.rows)
         return done[id(tensor)][1]
@@ -120,8 +141,20 @@ def _repacked(result: Any, packing: Packing) -> Any:
     return map_tensors(lambda rows: Packed.of(rows.flatten(0, packing.rank - 1), packing), result)
 
 
+def _part(*rows: Tensor) -> None:
+    assert current.attempt is not None
+    current.attempt.parted += rows
+
+
+def _is_parted(rows: Tensor) -> bool:
+    assert current.attempt is not None
+    return any(storage_of(one) == storage_of(rows) for one in current.attempt.parted)
+
+
 def _unary(func: Any, args: Any, kwargs: Keywords) -> Any:
     if (x := _subject(args, kwargs)) is None:
+        return NotImplemented
+    if kwargs.get("inplace") and (x.whole is not None or _is_parted(x.rows)):
         return NotImplemented
     rows = func(x.rows, *args[1:], **kwargs)
     if rows.device != x.rows.device:
@@ -224,10 +257,16 @@ def _index(func: Any, args: Any, kwargs: Keywords) -> Any:
     if sliced and x.packing.places[tokens].shape == x.packing.places.shape:
         return Packed.of(rows, x.packing)
     packing, rows = x.packing.rearranged(lambda places: places[tokens], rows)
+    is_view = all(part is None or isinstance(part, int | slice) for part in tokens)
+    if is_view:
+        _part(x.rows, rows)
     if sliced and min(packing.places.shape) > 1:
         return Packed.of(rows, packing)
     packing.require("a pooler or a head")
-    return packing.scatter(rows)
+    result = packing.scatter(rows)
+    if is_view and current.attempt is not None:
+        current.attempt.slices.append((result, result.detach().clone()))
+    return result
 
 
 def _dims_indexed(part: Any) -> int:
@@ -257,6 +296,7 @@ def _transpose(func: Any, args: Any, kwargs: Keywords) -> Any:
     if x is None or kwargs or max(dims := [dim % x.dim() for dim in args[1:]]) >= x.packing.rank:
         return NotImplemented
     packing, rows = x.packing.rearranged(lambda places: places.transpose(*dims), x.rows)
+    _part(x.rows, rows)
     return Packed.of(rows, packing)
 
 

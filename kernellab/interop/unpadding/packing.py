@@ -103,6 +103,10 @@ class Packing:
     def missing(self) -> Tensor:
         return ~self.batch.kept.flatten()[self.places]
 
+    @cached_property
+    def real_rows(self) -> Tensor:
+        return self.batch.real.flatten()[self.places.flatten()[self.index]]
+
     def gather(self, padded: Tensor) -> Tensor:
         if padded.is_contiguous():
             return padded.flatten(0, self.rank - 1).index_select(0, self.index)
@@ -118,7 +122,7 @@ class Packing:
         """With zeros at all padded places, even those that were computed for a head's sake."""
         if self.batch.key_rows is None:
             return self.scatter(rows)
-        real = self.batch.real.flatten()[self.places.flatten()[self.index]]
+        real = self.real_rows
         return replace(self, index=self.index[real]).scatter(rows[real])
 
     def rearranged(self, move: Callable[[Tensor], Tensor], rows: Tensor) -> tuple["Packing", Tensor]:

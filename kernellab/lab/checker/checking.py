@@ -1,6 +1,7 @@
 """The checker: every case from the smallest up, until one fails."""
 
 import ast
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,8 +25,15 @@ from kernellab.runtime.report import counted
 
 
 def judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:
-    if unfinished := _unfinished(function):
-        return Verdict("not solved yet", f"Replace each ... in {unfinished}, and run the cell again.")
+    unfinished, could_run = _unfinished(function)
+    if not unfinished:
+        return _judge(exercise, function)
+    if could_run and (verdict := _judge(exercise, function)).kind == "passed":
+        return verdict
+    return Verdict("not solved yet", f"Replace each ... in {unfinished}, and run the cell again.")
+
+
+def _judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:
     cases, compiler, broken_rule = sorted(exercise.cases(), key=_size), Compiler(), None
     for case in cases:
         if exercise.kind == "python":
@@ -34,7 +42,8 @@ def judge(exercise: Exercise, function: Callable[..., Any]) -> Verdict:
             continue
         fault, tracer = try_every_way(partial(trial.try_kernel, exercise, function, case, compiler))
         if fault:
-            return failure(fault, case, exercise.outputs, tracer.trace)
+            worded = fault._replace(message=re.sub(r"\bprogram(?= \d)", exercise.worker, fault.message))
+            return failure(worded, case, exercise.outputs, tracer.trace)
         # A rule's complaint says that the values are right, so it waits until all of them are.
         if not broken_rule and exercise.rule and (complaint := exercise.rule(tracer.trace, case)):
             fault = Fault("broken rule", complaint, program=0)
@@ -74,16 +83,19 @@ def _size(case: Case) -> int:
     return sum(tensor.numel() for _, tensor in named_tensors(case))
 
 
-def _unfinished(function: Callable[..., Any]) -> str:
-    """The name of a function that still has a `...` to fill in. One in an index is none."""
+def _unfinished(function: Callable[..., Any]) -> tuple[str, bool]:
+    """The first function with a `...` to fill in, and whether each is a line of its own, which does nothing.
+
+    One in an index is none.
+    """
+    name, could_run = "", True
     for helper in with_helpers(function):
         try:
             nodes = list(ast.walk(ast.parse(source_of(helper))))
         except SyntaxError:  # A lambda's source is its whole line, which may be part of a statement.
             continue
         indices = {part for node in nodes if isinstance(node, ast.Subscript) for part in ast.walk(node.slice)}
-        if any(
-            isinstance(node, ast.Constant) and node.value is ... and node not in indices for node in nodes
-        ):
-            return name_of(helper)
-    return ""
+        gaps = {node for node in nodes if isinstance(node, ast.Constant) and node.value is ...} - indices
+        name = name or (name_of(helper) if gaps else "")
+        could_run &= gaps <= {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return name, could_run

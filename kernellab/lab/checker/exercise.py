@@ -47,6 +47,11 @@ class Exercise:
     timed: Callable[[str], tuple[Case, int]] | None = None
     """For `triton`: takes a device, and gives a large case with the fewest bytes that it must move."""
 
+    @property
+    def worker(self) -> str:
+        """What verdicts and pictures call the one who runs the answer."""
+        return "program"
+
     def solution_source(self) -> str:
         """To be pasted into a cell, where the names in its annotations would be unknown."""
         functions = with_helpers(self.solution)[::-1]

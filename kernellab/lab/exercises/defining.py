@@ -32,6 +32,7 @@ def define_exercise(
     A case holds the inputs of one call: a tuple, a dict, or the only input. `reference` takes them and gives
     the right answer, or it lists the answer to each case. A `"triton"` answer is called as
     `answer(out, *inputs)`, and its kernels fill `out`. A `"python"` answer takes the inputs, and returns.
+    Verdicts name the inputs by a dict's keys, or else by the parameters of a `reference` written in Python.
     """
     _check_wording(name, statement, hints)
     if kind not in ("triton", "python"):

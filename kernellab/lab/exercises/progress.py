@@ -22,8 +22,10 @@ def course() -> list[Notebook]:
     """The notebooks after the start page. They alone say where each exercise is, and in what order."""
     notebooks = []
     for path in sorted(NOTEBOOKS.glob("*.ipynb"))[1:]:
-        sources = ["".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"]]
-        title = sources[0].partition("\n")[0].removeprefix("# ")
+        cells = json.loads(path.read_bytes())["cells"]
+        sources = ["".join(cell["source"]) for cell in cells]
+        first_text = next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+        title = first_text.partition("\n")[0].removeprefix("# ")
         notebooks.append(Notebook(path.name, title, re.findall(r'lab\.exercise\("(.+?)"', "".join(sources))))
     return notebooks
 

@@ -13,12 +13,17 @@ from kernellab.lab.lessons.primer.task_pictures import TaskPainter
 from kernellab.lab.tracer.running import Tracer
 from kernellab.lab.tracer.tensors import isolated
 from kernellab.lab.tracer.trace import Trace
+from kernellab.runtime.executor.reductions import any_depth
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Step(Exercise):
     example: Callable[[], Case]
     """A case small enough to be drawn with its values."""
+
+    @property
+    def worker(self) -> str:
+        return "thread" if self.programs else "program"
 
 
 def shared_out(
@@ -53,10 +58,10 @@ def draw_task(name: str) -> Picture | Slider:
     if step.programs:
         tracer.call_with_pointers(step.solution, case, step.programs(**case))
     else:
-        tracer.call(step.solution, tuple(case.values()), {}, names=case)
-    worker = "thread" if step.programs else "program"
-    painter = TaskPainter(tracer.trace, case, step.outputs, worker)
+        with any_depth():
+            tracer.call(step.solution, tuple(case.values()), {}, names=case)
+    painter = TaskPainter(tracer.trace, case, step.outputs, step.worker)
     if len(tracer.trace.programs) == 1:
         return painter.draw(0)
     last_busy = max(access.program for access in tracer.trace.accesses)
-    return Slider(worker, range(len(tracer.trace.programs)), last_busy, painter.draw)
+    return Slider(step.worker, range(len(tracer.trace.programs)), last_busy, painter.draw)

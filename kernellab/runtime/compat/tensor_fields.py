@@ -178,9 +178,10 @@ def _agrees_with_torch(survey: Callable[[tuple[Any, ...]], Survey | None]) -> bo
         if tuple(sizes[0]) != view.shape or tuple(strides[0]) != view.stride():
             return False
     plain = _sample(2, dtype=torch.complex64)
-    others = (plain.conj(), torch._neg_view(plain), plain.to("meta"), plain[None], None)
+    others = (plain.conj(), plain.to("meta"), plain[None], None)
     mixed = (plain, plain[1:], _sample(4, dtype=torch.int16)[3:])
     found = survey(mixed)
     if found is None or isinstance(found[0], bytes) or list(found[1]) != [one.data_ptr() for one in mixed]:
         return False
-    return not any(survey((plain, other)) for other in others)
+    negated = plain.conj().imag
+    return not any(survey((plain, other)) for other in others) and not survey((plain.real, negated))

@@ -18,7 +18,10 @@ from kernellab.runtime.executor.tensors import (
 
 def arange(start: int, end: int) -> tensor:
     if not isinstance(start, int) or not isinstance(end, int):
-        raise CompilationError("tl.arange's arguments must be constants: declare them as tl.constexpr")
+        raise CompilationError(
+            "tl.arange's arguments must be constants: declare a size as tl.constexpr, "
+            "and add a start afterwards, as in start + tl.arange(0, BLOCK)"
+        )
     if end <= start or (end - start) & (end - start - 1):
         raise CompilationError(
             f"tl.arange's range must be a power of 2, but got {start} to {end}: "

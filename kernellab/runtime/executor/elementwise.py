@@ -115,7 +115,7 @@ def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[tensor, ...]:
     for _ in range(n_rounds):
         first, second = cast(words[0], uint64) * 0xD2511F53, cast(words[2], uint64) * 0xCD9E8D57
         mixed = ((second >> 32) ^ words[1] ^ keys[0], second, (first >> 32) ^ words[3] ^ keys[1], first)
-        words = tuple(cast(word, uint32) for word in mixed)  # type: ignore[assignment]
+        words = tuple(cast(word, uint32) for word in mixed)
         keys = [keys[0] + 0x9E3779B9, keys[1] + 0xBB67AE85]
     return words
 
@@ -123,7 +123,7 @@ def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[tensor, ...]:
 def rand4x(seed: Any, offset: Any, n_rounds: int = 10) -> tuple[tensor, ...]:
     signed: Any = (cast(word, int32) for word in randint4x(seed, offset, n_rounds))
     # The largest factor that keeps the result below 1.
-    return tuple(where(word < 0, ~word, word) * 4.6566127342e-10 for word in signed)
+    return tuple(where(word < 0, ~word, word) * 4.6566127342e-10 for word in signed)  # type: ignore[misc]
 
 
 def randn(seed: Any, offset: Any, n_rounds: int = 10) -> tensor:

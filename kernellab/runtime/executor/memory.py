@@ -43,6 +43,8 @@ def _lanes(function: str, pointer: Any, mask: Any, *operands: Any) -> tuple[dtyp
     """The type pointed at, and in one shape the addresses, the mask and the operands in that type."""
     if not isinstance(pointer, tensor) or not isinstance(pointer.dtype, dtypes.pointer_type):
         got = pointer.described() if isinstance(pointer, tensor) else repr(pointer)
+        if isinstance(pointer, tensor) and pointer.dtype is dtypes.int64:
+            got += ". An address from a table becomes a pointer with .to(x.dtype), where x is a pointer"
         raise CompilationError(f"{function} takes pointers first, such as x + offsets, but got {got}")
     element, wanted = pointer.dtype.element_ty, to_tensor(True if mask is None else mask)
     if wanted.dtype is not int1:

@@ -1,7 +1,8 @@
 """What combines the elements of a block: reductions, scans, sorting and the matrix product."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,17 @@ def sort(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
 def histogram(input: tensor, num_bins: int, mask: tensor | None = None) -> tensor:
     counted = (input.data >= 0) & (input.data < num_bins) & (True if mask is None else mask.data)
     return tensor(np.bincount(input.data[counted], minlength=num_bins).astype(np.int32), int32)
+
+
+@contextmanager
+def any_depth() -> Iterator[None]:
+    """For pictures, whose tiles are smaller than a GPU's `tl.dot` takes."""
+    real = dict(_LEAST_DEPTH)
+    _LEAST_DEPTH.update(dict.fromkeys(real, 1))
+    try:
+        yield
+    finally:
+        _LEAST_DEPTH.update(real)
 
 
 def product_type(left: tensor, right: tensor, out_dtype: dtype) -> dtype:

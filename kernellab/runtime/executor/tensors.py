@@ -127,7 +127,8 @@ class tensor(_WithOperators):
     __iter__ = __len__
 
     def described(self) -> str:
-        return f"a block of {self.dtype} with shape {self.shape}" if self.shape else f"a single {self.dtype}"
+        kind = "true-or-false (int1)" if self.dtype is int1 else self.dtype
+        return f"a block of {kind} with shape {self.shape}" if self.shape else f"a single {kind}"
 
     def __repr__(self) -> str:
         return str(self.data)
@@ -153,7 +154,9 @@ def cast(input: Any, dtype: dtype, fp_downcast_rounding: str | None = None, bitc
     if source == dtype:
         return value
     if source.is_ptr() or dtype.is_ptr():
-        if source.is_floating() or (not dtype.is_ptr() and dtype not in (int1, int64, dtypes.uint64)):
+        if source.is_floating():
+            raise CompilationError(f"cannot cast {source} to {dtype}: an address must be held in an int64")
+        if not dtype.is_ptr() and dtype not in (int1, int64, dtypes.uint64):
             raise CompilationError(f"cannot cast {source} to {dtype}: is a tl.load missing?")
     elif bitcast:
         if source.primitive_bitwidth != dtype.primitive_bitwidth:
@@ -193,9 +196,10 @@ def unified(left: Any, right: Any, divides: bool = False) -> tuple[Any, Any, dty
     """Both as arrays of one type. A constant takes the other side's type, unless it is of a higher kind."""
     first, second = to_tensor(left), to_tensor(right)
     if first.dtype.is_ptr() or second.dtype.is_ptr():
+        has_float = first.dtype.is_floating() or second.dtype.is_floating()
         raise CompilationError(
             f"cannot compute with {first.dtype} and {second.dtype}: a pointer takes only + and - of "
-            "integers. Is a tl.load missing?"
+            f"integers. Is a tl.load missing{', or was an index divided with / and not //' * has_float}?"
         )
     types = [first.dtype, second.dtype]
     if (first is left) != (second is right):
