@@ -18,7 +18,7 @@ def setup_code(address=None):
 def pip(monkeypatch):
     """Notes what it is asked to install."""
     pip = SimpleNamespace(asked=[], returncode=0, stderr="no such file")
-    monkeypatch.setattr(subprocess, "run", lambda words, **_: pip.asked.append(words[1:]) or pip)
+    monkeypatch.setattr(subprocess, "run", lambda words, **_: pip.asked.append([*map(str, words[1:])]) or pip)
     return pip
 
 
