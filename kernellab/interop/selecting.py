@@ -1,7 +1,7 @@
 """`kl.patch(only_faster=True)`: torch's functions get stand-ins, which pass on all calls but those we win.
 
 A `TorchFunctionMode` would tax every call of torch and turn off its fused encoder, and an override in the
-dispatcher would add a half to a small `cat`. A stand-in costs about a microsecond, and only its own function
+dispatcher would add a half to a small `cat`. A stand-in costs a few microseconds, and only its own function
 pays. It is process-wide while any block is open, so each thread has its own switch.
 """
 

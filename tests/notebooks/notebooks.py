@@ -60,7 +60,7 @@ def with_names(notebook):
     """A last cell looks up what the prose names, such as `math.prod`, among what the notebook imports."""
     code = re.findall(r"`([^`\n]+)`", re.sub(r"```.*?```", "", prose(notebook), flags=re.DOTALL))
     names = sorted(set(DOTTED_NAME.findall(" ".join(code))))
-    notebook.cells.append(nbformat.v4.new_code_cell("\n".join([*names, "pass"])))
+    notebook.cells.append(nbformat.v4.new_code_cell("\n".join(["from kernellab.lab import tl", *names])))
     return notebook
 
 
