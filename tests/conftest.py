@@ -46,7 +46,11 @@ def pytest_collectstart():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+    is_interpreted = hasattr(item, "callspec") and item.callspec.params.get("backend") == "interpreter"
+    is_slow = item.get_closest_marker("slow") or (
+        is_interpreted and item.get_closest_marker("slow_interpreted")
+    )
+    if is_slow and not item.config.getoption("--slow"):
         pytest.skip("takes long: run it with --slow")
     if item.get_closest_marker("triton") and not has_triton():
         pytest.skip("needs Triton")

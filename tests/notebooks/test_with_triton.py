@@ -6,8 +6,8 @@ import pytest
 from kernellab.lab.execute import started_kernel
 from tests.notebooks.edits import EDITS
 from tests.notebooks.notebooks import (
+    CPU_LESSONS,
     PATHS,
-    each_notebook,
     outputs,
     read,
     run,
@@ -27,7 +27,13 @@ def kernel(startup, tmp_path_factory):
         yield kernel
 
 
-@each_notebook
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in CPU_LESSONS))
+        for path in PATHS
+    ],
+)
 def test_runs_with_its_answers_and_edits_and_its_recorded_views_are_fresh(path, kernel, pytestconfig):
     edits = [edit for edit in EDITS.get(path.stem, []) if edit.is_quick or pytestconfig.getoption("slow")]
     assert not skipped(run(with_edits(with_names(read(path)), edits), kernel))

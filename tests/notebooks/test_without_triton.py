@@ -5,6 +5,7 @@ import pytest
 from kernellab.lab.execute import started_kernel
 from tests.notebooks.edits import EDITS
 from tests.notebooks.notebooks import (
+    CPU_LESSONS,
     cells,
     each_notebook,
     read,
@@ -28,7 +29,8 @@ def kernel(startup, tmp_path_factory):
 
 @each_notebook
 def test_runs_whole_and_shows_its_compiler_views_from_recordings(path, kernel, pytestconfig):
-    edits = EDITS.get(path.stem, []) if pytestconfig.getoption("slow") else []
+    slow, is_only_run = pytestconfig.getoption("slow"), path.stem in CPU_LESSONS
+    edits = [edit for edit in EDITS.get(path.stem, []) if slow or (is_only_run and edit.is_quick)]
     notebook = run(with_edits(with_names(read(path)), edits), kernel)
     assert not skipped(notebook), "is a view not recorded?"
     for cell in cells(notebook, "code"):

@@ -1,5 +1,6 @@
 """Random layouts, dtypes and views, against the definition."""
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -71,6 +72,7 @@ def test_any_out(device, call):
     assert torch.equal(bits(storage), bits(wanted))
 
 
+@pytest.mark.slow_interpreted
 @settings(max_examples=40)
 @given(
     st.lists(st.integers(0, 40), min_size=9, max_size=30), st.integers(0, 2), st.sampled_from(FAMILIES[:5])

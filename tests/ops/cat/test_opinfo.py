@@ -12,6 +12,7 @@ INFO = next(info for info in op_db if info.name == "cat")
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 
 
+@pytest.mark.slow_interpreted
 @pytest.mark.parametrize("dtype", sorted(INFO.supported_dtypes("cpu"), key=str), ids=str)
 def test_samples(device, dtype):
     samples = list(INFO.reference_inputs(device, dtype))
@@ -32,6 +33,7 @@ def test_error_inputs(device):
             kl.cat(sample.input, *sample.args, **sample.kwargs)
 
 
+@pytest.mark.slow_interpreted
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
 def test_first_and_second_derivatives(device, dtype):
     for sample in INFO.sample_inputs(device, dtype, requires_grad=True):

@@ -12,6 +12,7 @@ INFOS = {info.name: info for info in op_db if info.name in NAMES}
 ALL = [(name, dtype) for name in NAMES for dtype in sorted(INFOS[name].supported_dtypes("cpu"), key=str)]
 
 
+@pytest.mark.slow_interpreted
 @pytest.mark.parametrize(("name", "dtype"), ALL, ids=str)
 def test_samples(device, name, dtype):
     samples = list(INFOS[name].sample_inputs(device, dtype))
@@ -32,6 +33,7 @@ def test_error_inputs(device):
             kl.logcumsumexp(error.sample_input.input, *error.sample_input.args)
 
 
+@pytest.mark.slow_interpreted
 @pytest.mark.parametrize(
     ("name", "dtype"), [pair for pair in ALL if pair[1] in (torch.float64, torch.complex128)], ids=str
 )

@@ -58,9 +58,12 @@ def test_a_gate_that_is_broadcast_along_each_dim(place, both_kernels, case):
     check(0.999, b, dim)
 
 
-@PLACES
+# The widths choose among a GPU's tiles. On the CPU they all take one path.
+WIDTHS = [("cpu", 1604), *(pytest.param("cuda", one, marks=pytest.mark.gpu) for one in (1604, 3204, 6404))]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("columns", [1604, 3204, 6404])
+@pytest.mark.parametrize(("place", "columns"), WIDTHS)
 def test_programs_that_take_whole_lines_and_load_ahead(place, columns, dtype):
     b = numbers("cumsum", 1100, columns, dtype=dtype, device=place)
     check(gates(1100, columns, dtype=dtype, device=place), b, 0, initial=b[7], reverse=columns == 3204)

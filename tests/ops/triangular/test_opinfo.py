@@ -15,6 +15,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.slow_interpreted
 @pytest.mark.parametrize("dtype", sorted(INFOS[0].supported_dtypes("cpu"), key=str), ids=str)
 def test_samples(info, device, dtype):
     samples = list(info.reference_inputs(device, dtype))
@@ -35,6 +36,7 @@ def test_error_inputs(info, device):
             getattr(kl, info.name)(error.sample_input.input)
 
 
+@pytest.mark.slow_interpreted
 @pytest.mark.parametrize("suffix", ["", "_"], ids=["new", "in place"])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
 def test_first_and_second_derivatives(info, device, dtype, suffix):
