@@ -66,16 +66,16 @@ def stored_elements(tensor: torch.Tensor) -> int:
 
 def dense_strides(shape: Sequence[int], channels_last: bool = False) -> tuple[int, ...]:
     """The strides that torch gives a new tensor."""
-    strides = [0] * len(shape)
-    stride = 1
-    for dim in _CHANNELS_LAST[len(shape)] if channels_last else reversed(range(len(shape))):
-        strides[dim] = stride
-        size = shape[dim]
-        if not channels_last:
-            # Comparing a symbolic size would make torch.compile specialise on it.
-            size = size or 1 if type(size) is int else torch.sym_max(size, 1)
-        stride = stride * size
-    return tuple(strides)
+    if channels_last:
+        by_dim, stride = [0] * len(shape), 1
+        for dim in _CHANNELS_LAST[len(shape)]:
+            by_dim[dim], stride = stride, stride * shape[dim]
+        return tuple(by_dim)
+    strides: tuple[int, ...] = (1,) if shape else ()
+    for size in shape[:0:-1]:
+        # Comparing a symbolic size would make torch.compile specialise on it.
+        strides = (strides[0] * (size or 1 if type(size) is int else torch.sym_max(size, 1)), *strides)
+    return strides
 
 
 def suggests_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:

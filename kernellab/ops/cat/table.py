@@ -61,12 +61,9 @@ def table_of(tensors: tuple[torch.Tensor, ...], dim: int, found: Survey) -> Tabl
     if type(fingerprint) is not bytes or not -len(shape) <= dim < len(shape):
         return None
     dim %= len(shape)
-    channels_last = suggests_channels_last(shape, first.stride()) and all(
-        suggests_channels_last(tensor.shape, tensor.stride()) for tensor in tensors
-    )
+    channels_last = len(shape) > 3 and all(suggests_channels_last(one.shape, one.stride()) for one in tensors)
     rows = np.empty(len(tensors) * FIELDS, _INT64)
-    layouts = np.frombuffer(fingerprint, _INT64)
-    shape[dim], words, most_words, runs = _fill(layouts, addresses, rows, dim, first.itemsize, channels_last)
+    shape[dim], words, most_words, runs = _fill(fingerprint, addresses, rows, dim, first.itemsize, channels_last)
     return (
         Table(rows, tuple(shape), dense_strides(shape, channels_last), words, most_words, runs)
         if words
@@ -94,9 +91,10 @@ def _set_dim(row: Any, dim: int, size: int, source_stride: int, target_stride: i
 
 
 def _fill_rows(
-    layouts: Words, addresses: Words, rows: Words, joined: int, itemsize: int, channels_last: bool
+    fingerprint: bytes, addresses: Words, rows: Words, joined: int, itemsize: int, channels_last: bool
 ) -> tuple[int, int, int, int]:
     """Gives the result's length along `joined`, and the counts of `Table`. They are 0 if it declines."""
+    layouts = np.frombuffer(fingerprint, np.int64)
     count, rank = len(addresses), layouts[HEADER - 1]
     first, step = HEADER + 1, 1 + 2 * rank
     length = 0
@@ -152,5 +150,5 @@ def _fill_rows(
 
 _INT64 = np.dtype(np.int64)
 _fill = python_function(
-    _fill_rows, "UniTuple(i8, 4)(Array(i8, 1, 'C', True), i8[::1], i8[::1], i8, i8, b1)", nogil=False
+    _fill_rows, "UniTuple(i8, 4)(Bytes(u1, 1, 'C', True), i8[::1], i8[::1], i8, i8, b1)", nogil=False
 )

@@ -1,5 +1,6 @@
 """The general CPU kernel of `cat`: any strides, no plan, and one compiled function for every dtype."""
 
+import functools
 import math
 from typing import Any
 
@@ -71,6 +72,7 @@ def _share(copy: Copy, dim: int, shared: int, start: int, stop: int) -> tuple[in
 
 
 _KERNEL = c_function(concatenate)
+_in_memory = functools.lru_cache(64)(lambda count: np.array((count,), np.int64))
 _empty = quick_empty(torch.device("cpu"))
 
 
@@ -84,14 +86,8 @@ def run(tensors: tuple[torch.Tensor, ...], join: Join, found: Survey) -> Any:
     if cost > _MOST_COST + len(tensors) * _COST_PER_INPUT:
         return None
     result = _empty(table.shape, table.strides, dtype)
+    target = result.data_ptr()
     if written >= WORTH_ASKING:
-        ask_for_huge_pages(result.data_ptr(), written)
-    spread(
-        _KERNEL,
-        table.rows,
-        np.array((len(tensors),), np.int64),
-        result.data_ptr(),
-        _SHARES,
-        cost // _COST_PER_THREAD,
-    )
+        ask_for_huge_pages(target, written)
+    spread(_KERNEL, table.rows, _in_memory(len(tensors)), target, _SHARES, cost // _COST_PER_THREAD)
     return result

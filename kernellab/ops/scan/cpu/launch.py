@@ -23,34 +23,34 @@ from kernellab.runtime.tuples import leaves
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _pack_addresses = struct.Struct("5q").pack
-_UNCUT = Split()
+"""The last is the target's, in the place of the totals', which whole lines never use."""
 
 
 class General:
     """Scans on the calling thread, given the sizes and the four operands' strides as they are."""
 
     def __init__(self, rule: Rule, elements: Operands, device: torch.device, rank: int) -> None:
-        self._pack = struct.Struct(f"{len(leaves(Header(0, 0, 0, 0, _UNCUT))) + 5 * rank}q").pack
+        # The header and the dims. All of a `Split` but its width and its rows is zero here.
+        self._pack = struct.Struct(f"6q{8 * (len(Split._fields) - 2)}x{5 * rank}q").pack
         self._kernel = functools.cache(
             lambda name: _KERNEL(_compiled(name, Variant(rule, elements, across=name == "scan_columns")))
         )
 
-    def run(self, addresses: Any, *call: Any) -> None:
-        self.bind(*call)(*addresses)
+    def run(self, addresses: Any, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> None:
+        kernel, table, items = self._call(shape, strides, dim, reverse, size)
+        kernel(table, _pack_addresses(*addresses), addresses[-1], 0, items)
 
-    def bind(self, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> Run:
-        name, split, items = "scan_lines", _UNCUT, size // shape[dim]
-        if dim < len(shape) - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
-            name, split, items = "scan_columns", Split(shape[-1], 16), items // shape[-1]
-        kernel, table = (
-            self._kernel(name),
-            self._pack(len(shape), dim, reverse, False, *split, *shape, *strides),
-        )
+    def bind(self, *call: Any) -> Run:
+        """Takes all of `run`'s arguments but the addresses, and gives a function of those."""
+        kernel, table, items = self._call(*call)
+        return lambda *addresses: kernel(table, _pack_addresses(*addresses), addresses[-1], 0, items)
 
-        def run(input: int, gate: int, initial: int, indices: int, target: int) -> None:
-            kernel(table, _pack_addresses(input, gate, initial, indices, 0), target, 0, items)
-
-        return run
+    def _call(self, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> tuple[Any, bytes, int]:
+        rank, name, width, rows = len(shape), "scan_lines", 1, 0
+        if dim < rank - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
+            name, width, rows = "scan_columns", shape[-1], 16
+        table = self._pack(rank, dim, reverse, False, width, rows, *shape, *strides)
+        return self._kernel(name), table, size // shape[dim] // width
 
 
 def bind(loop: Loop, device: torch.device) -> Run:
