@@ -130,6 +130,7 @@ class Plan(NamedTuple):
         if isinstance(self.work, Loop):
             threads = min(torch.get_num_threads(), self.work.most_threads)
             detail = f"tiles of {QUERY_TILE} queries and {KEY_TILE} keys, claimed by whichever thread is free"
+            detail += f"; each head's keys are cut into {self.work.parts} parts" * (self.work.parts > 1)
             return Work((Step(FUSED, 3, threads, moved, detail),) * turns)
         steps = (
             Step(FUSED, 3, one.programs, moved * (one is self.work[-1]), one.detail) for one in self.work

@@ -63,7 +63,9 @@ def table_of(tensors: tuple[torch.Tensor, ...], dim: int, found: Survey) -> Tabl
     dim %= len(shape)
     channels_last = len(shape) > 3 and all(suggests_channels_last(one.shape, one.stride()) for one in tensors)
     rows = np.empty(len(tensors) * FIELDS, _INT64)
-    shape[dim], words, most_words, runs = _fill(fingerprint, addresses, rows, dim, first.itemsize, channels_last)
+    shape[dim], words, most_words, runs = _fill(
+        fingerprint, addresses, rows, dim, first.itemsize, channels_last
+    )
     return (
         Table(rows, tuple(shape), dense_strides(shape, channels_last), words, most_words, runs)
         if words

@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from kernellab.runtime.cpu import vector_math
@@ -84,6 +85,25 @@ def largest_lane(typing: Any, value: Any) -> Any:
 @intrinsic
 def sum_of_lanes(typing: Any, value: Any) -> Any:
     return _folding(operator.add)
+
+
+@intrinsic
+def sums_of_lanes(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """`sum_of_lanes` of four vectors, in the same order and with a third of the shuffles."""
+
+    def halved(left: Vector, right: Vector, run: int) -> Vector:
+        """Both hold runs of lanes. Each run's upper half is added to its lower half."""
+        lower = [lane for lane in range(2 * left.lanes) if lane % run < run // 2]
+        return left.shuffled(lower, right) + left.shuffled([lane + run // 2 for lane in lower], right)
+
+    def emit(builder: Any, *values: Any) -> Any:
+        a, b, c, d = (Vector(builder, value) for value in values)
+        sums = halved(halved(a, b, WIDTH), halved(c, d, WIDTH), WIDTH // 2)
+        for run in (WIDTH // 4, WIDTH // 8):
+            sums = halved(sums.shuffled(range(2 * run)), sums.shuffled(range(2 * run, 4 * run)), run)
+        return cgutils.pack_array(builder, [sums.lane(at) for at in range(4)])
+
+    return emitting(types.UniTuple(types.float32, 4)(*[_lanes] * 4), emit)
 
 
 @intrinsic

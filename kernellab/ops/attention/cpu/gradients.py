@@ -132,9 +132,11 @@ def _query_gradients(
     boost, drops = splat(np.float32(call.terms.boost)), call.terms.drop_below
     block_begin, block_stop = visible_keys(head, first, queries)
     for column in range(block_begin, block_stop, KEY_TILE):
-        count = min(KEY_TILE, block_stop - column)
-        all_keys = as_floats(call, key_copy, from_row(head.key, column), count, dim, queries)
-        all_values = as_floats(call, value_copy, from_row(head.value, column), count, value_dim, queries)
+        count, remaining = min(KEY_TILE, block_stop - column), head.keys - column
+        all_keys = as_floats(call, key_copy, from_row(head.key, column), remaining, count, dim, queries)
+        all_values = as_floats(
+            call, value_copy, from_row(head.value, column), remaining, count, value_dim, queries
+        )
         for row in range(0, queries, QUERY_TILE):
             rows = min(QUERY_TILE, queries - row)
             begin, stop = visible_keys(head, first + row, rows)

@@ -8,11 +8,19 @@ who computes it. `call` is the record that `plan.CALL` describes.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernellab.ops.attention.cpu.plan import FEW_QUERIES, FLOAT32, KEY_TILE, NO_MASK, QUERY_BLOCK, QUERY_TILE
+from kernellab.ops.attention.cpu.plan import (
+    CALL,
+    FEW_QUERIES,
+    FLOAT32,
+    KEY_TILE,
+    NO_MASK,
+    QUERY_BLOCK,
+    QUERY_TILE,
+)
 from kernellab.ops.attention.cpu.products import multiply, multiply_by_dots
 from kernellab.ops.attention.cpu.tiles import (
     LINE,
@@ -29,6 +37,7 @@ from kernellab.ops.attention.cpu.tiles import (
     matrix,
     packed,
     padded_bytes,
+    part_of,
     read_rows,
     read_transposed,
     visible_keys,
@@ -49,44 +58,63 @@ from kernellab.runtime.cpu.memory import pointer
 
 LOG2_E = math.log2(math.e)
 SCORE_BYTES = KEY_TILE * LINE
+_CALL_BYTES = CALL.itemsize
 # A maximum that starts finite never meets a hidden score as -inf minus -inf.
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def forward(call_address: int, _: int, scratch: int, thread: int, __: int) -> None:
-    """An item is a block of one head's queries. A sequence's last blocks go first, as they see most keys."""
+class _Sums(NamedTuple):
+    """Where a block of queries keeps what it has learnt from the keys so far."""
+
+    row_maxes: int
+    row_sums: int
+    outputs: int
+    """The weighted sums of the values, not yet divided by `row_sums`."""
+
+
+def forward(call_address: int, _: int, shared: int, thread: int, __: int) -> None:
+    """An item is a block of one head's queries, or a part of its keys.
+
+    A sequence's last blocks go first, as they see most keys.
+    """
     call = as_call(call_address)
-    scratch += thread * call.scratch_bytes
+    scratch = shared + call.shared_bytes + thread * call.scratch_bytes
+    sums = _Sums(scratch, scratch + 4 * QUERY_BLOCK, scratch + 8 * QUERY_BLOCK)
+    scratch = sums.outputs + QUERY_BLOCK * padded_bytes(call.sizes.value_dim)
     item, stop, passed = 0, 0, 0
     for sequence in range(call.sizes.sequences):
         queries = find_span(call.bounds.query, call.steps.query, call.sizes.queries, sequence).length
-        blocks = (queries + call.block_queries - 1) // call.block_queries
+        pieces = (queries + call.block_queries - 1) // call.block_queries * call.parts
         while True:
             if item == stop:
                 item = claim(call_address, call.items_per_claim)
                 stop = item + call.items_per_claim
-            rank, head = divmod(item - passed, call.sizes.heads)
-            if rank >= blocks:
+            rank, number = divmod(item - passed, call.sizes.heads)
+            if rank >= pieces:
                 break
-            attend(call, scratch, sequence, head, (blocks - 1 - rank) * call.block_queries)
+            block, part = divmod(pieces - 1 - rank, call.parts)
+            head, first = find_head(call, sequence, number), block * call.block_queries
+            head = part_of(head, part, call.parts) if call.parts > 1 else head
+            attend(call, sums, scratch, head, sequence, number, first)
+            whose = sequence * call.sizes.heads + number
+            if call.parts == 1 or _merge(call_address, sums, shared, whose, part, queries):
+                _write_block(call, sums, head, sequence, number, first)
             item += 1
-        passed += blocks * call.sizes.heads
+        passed += pieces * call.sizes.heads
 
 
 @routine
-def attend(call: Any, scratch: int, sequence: int, number: int, first: int) -> None:
-    """`O = softmax(Q @ K.T * scale + mask) @ V` for head `number`'s queries from `first` on."""
-    head, dim, value_dim = find_head(call, sequence, number), call.sizes.dim, call.sizes.value_dim
+def attend(call: Any, sums: Any, scratch: int, head: Any, sequence: int, number: int, first: int) -> None:
+    """`O = softmax(Q @ K.T * scale + mask) @ V` for head `number`'s queries from `first` on, into `sums`."""
+    dim, value_dim, (row_maxes, row_sums, outputs) = call.sizes.dim, call.sizes.value_dim, sums
     width, value_width = padded_bytes(dim), padded_bytes(value_dim)
     queries, start = min(call.block_queries, head.queries - first), head.query_start + first
 
-    scores, kept, row_maxes = scratch, scratch + SCORE_BYTES, scratch + 2 * SCORE_BYTES
-    row_sums, decays = row_maxes + 4 * QUERY_BLOCK, row_maxes + 8 * QUERY_BLOCK
-    query_rows = row_maxes + 12 * QUERY_BLOCK
+    scores, kept, decays = scratch, scratch + SCORE_BYTES, scratch + 2 * SCORE_BYTES
+    query_rows = decays + LINE
     key_copy = query_rows + QUERY_TILE * width
     value_copy = key_copy + KEY_TILE * width
     transposed = value_copy + KEY_TILE * value_width
-    outputs = transposed + QUERY_BLOCK * width
 
     query = matrix(call.addresses.query, call.strides.query, sequence, number, start)
     for row in range(0, queries, QUERY_TILE):
@@ -104,8 +132,10 @@ def attend(call: Any, scratch: int, sequence: int, number: int, first: int) -> N
     block_begin, block_stop = visible_keys(head, first, queries)
     for column in range(block_begin, block_stop, KEY_TILE):
         count = min(KEY_TILE, block_stop - column)
-        keys = as_floats(call, key_copy, from_row(head.key, column), count, dim, queries)
-        values = as_floats(call, value_copy, from_row(head.value, column), count, value_dim, queries)
+        keys = as_floats(call, key_copy, from_row(head.key, column), head.keys - column, count, dim, queries)
+        values = as_floats(
+            call, value_copy, from_row(head.value, column), head.keys - column, count, value_dim, queries
+        )
         for row in range(0, queries, QUERY_TILE):
             rows = min(QUERY_TILE, queries - row)
             begin, stop = visible_keys(head, first + row, rows)
@@ -131,6 +161,47 @@ def attend(call: Any, scratch: int, sequence: int, number: int, first: int) -> N
                 packed(target, value_width), by_query, from_row(values, skipped), rows, tile.keys, has_earlier
             )
 
+
+@routine
+def _merge(call_address: int, sums: Any, shared: int, whose: int, part: int, queries: int) -> bool:
+    """Flash-Decoding (Dao et al. 2023): each part of a head's keys leaves its sums in `shared` memory.
+
+    Whoever finishes the head's last part gets True, and in `sums` the total, added in the parts' own order:
+
+        O = sum(O[part] * exp(row_max[part] - row_max)), and so for row_sum
+    """
+    call = as_call(call_address)
+    width = padded_bytes(call.sizes.value_dim)
+    slot_bytes = call.shared_bytes // (call.sizes.sequences * call.sizes.heads * call.parts)
+    first = shared + whose * call.parts * slot_bytes
+    own = first + part * slot_bytes
+    store(own, load(sums.row_maxes))
+    store(own + LINE, load(sums.row_sums))
+    for offset in range(0, queries * width, LINE):
+        store(own + 2 * LINE + offset, load(sums.outputs + offset))
+    if claim(call_address + _CALL_BYTES + 8 * whose, 1) < call.parts - 1:
+        return False
+
+    stop, row_max, row_sum = first + call.parts * slot_bytes, splat(_LOWEST), splat(0)
+    for slot in range(first, stop, slot_bytes):
+        row_max = larger(load(slot), row_max)
+    fill(sums.outputs, queries * width, 0)
+    for slot in range(first, stop, slot_bytes):
+        store(slot, exp2((load(slot) - row_max) * splat(LOG2_E)))
+        row_sum = row_sum + load(slot + LINE) * load(slot)
+        for offset in range(0, queries * width, LINE):
+            share = load(slot + 2 * LINE + offset) * splat(pointer(slot, np.float32)[offset // width])
+            store(sums.outputs + offset, load(sums.outputs + offset) + share)
+    store(sums.row_maxes, row_max)
+    store(sums.row_sums, row_sum)
+    return True
+
+
+@routine
+def _write_block(call: Any, sums: Any, head: Any, sequence: int, number: int, first: int) -> None:
+    value_dim, (row_maxes, row_sums, outputs) = call.sizes.value_dim, sums
+    queries, start = min(call.block_queries, head.queries - first), head.query_start + first
+    value_width = padded_bytes(value_dim)
     output = matrix(call.addresses.output, call.strides.output, sequence, number, start)
     statistics = matrix(call.addresses.statistics, call.strides.statistics, sequence, number, start)
     for row in range(queries):
@@ -169,11 +240,14 @@ def _online_softmax(scores: Any, keys: int, row_maxes: int, row_sums: int, decay
 
 
 @routine
-def as_floats(call: Any, copy: int, source: Any, rows: int, dim: int, queries: int) -> Any:
-    """Keys or values as float32 rows of whole vectors: where they are, or else copied."""
+def as_floats(call: Any, copy: int, source: Any, remaining: int, rows: int, dim: int, queries: int) -> Any:
+    """The next `rows` of the `remaining` keys or values as float32: where they are, or else copied."""
+    # Rows are read in whole vectors, which may reach into the next row but not past the tensor.
+    excess = padded_bytes(dim) - 4 * dim
+    is_readable = not excess or (rows < remaining and excess <= source.row_bytes)
     # Rows with gaps compete for the same cache lines, which matters if several tiles of queries read them.
-    fits = call.kind == FLOAT32 and source.column_bytes == 4 and dim % QUERY_TILE == 0
-    if fits and (source.row_bytes == 4 * dim or queries <= QUERY_TILE):
+    is_quick = queries <= QUERY_TILE or source.row_bytes == padded_bytes(dim)
+    if call.kind == FLOAT32 and source.column_bytes == 4 and is_readable and is_quick:
         return source
     read_rows(copy, source, rows, dim, call.kind)
     return packed(copy, padded_bytes(dim))
@@ -185,7 +259,8 @@ def score(call: Any, scores: Any, keys: Any, query_rows: int, transposed: int, h
     first, dim, scale = scores.address, call.sizes.dim, np.float32(call.terms.scale)
     if tile.queries <= FEW_QUERIES:
         fill(first, tile.keys * scores.row_bytes, -np.inf)
-        multiply_by_dots(scores, keys, packed(query_rows, padded_bytes(dim)), tile.keys, tile.queries, scale)
+        queries = packed(query_rows, padded_bytes(dim))
+        multiply_by_dots(scores, keys, queries, tile.keys, tile.queries, dim, scale)
     else:
         multiply(scores, keys, packed(transposed, LINE), tile.keys, dim, False)
         for place in range(first, first + tile.keys * LINE, LINE):

@@ -19,7 +19,7 @@ _pack_addresses = struct.Struct(f"{CALL.fields['strides'][1] // 8}q").pack  # ty
 
 def run(loop: Loop, addresses: Sequence[int]) -> None:
     threads = min(torch.get_num_threads(), loop.most_threads)
-    scratch = _empty((threads * loop.scratch_bytes,), (1,), torch.uint8)
+    scratch = _empty((loop.shared_bytes + threads * loop.scratch_bytes,), (1,), torch.uint8)
     call = np.frombuffer(bytearray(_pack_addresses(0, *addresses) + loop.fixed), _WORD)
     spread(_compiled(loop.is_backward), call, call, scratch.data_ptr(), threads, threads)
 

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kernellab.ops.attention.operands import Bounds, Geometry, Operands, Sides, Sizes, Strides, Terms
+from kernellab.ops.attention.operands import (
+    NO_LIMIT,
+    Bounds,
+    Geometry,
+    Operands,
+    Sides,
+    Sizes,
+    Strides,
+    Terms,
+)
 
 QUERY_TILE = 16
 """Queries that are worked on together, one to a vector lane."""
@@ -30,6 +39,7 @@ _KINDS = {
 
 _PRODUCTS_PER_THREAD = 200_000
 _FEWEST_ITEMS = 16
+_KEYS_PER_PART = 8 * KEY_TILE
 _PRODUCTS_PER_CLAIM = 1_000_000
 _STRIDES = 4 * len(Operands._fields)
 
@@ -54,10 +64,13 @@ CALL = np.dtype(
         ("mask_kind", np.int64),
         ("block_queries", np.int64),
         ("items_per_claim", np.int64),
+        ("parts", np.int64),
         ("scratch_bytes", np.int64),
+        ("shared_bytes", np.int64),
     ]
 )
-_pack = struct.Struct(f"{_STRIDES + 6 + len(Sizes._fields) + 4}q2d5q").pack
+"""If keys are cut into parts, a count of each head's finished parts follows it."""
+_pack = struct.Struct(f"{_STRIDES + 6 + len(Sizes._fields) + 4}q2d7q").pack
 
 
 class Loop(NamedTuple):
@@ -65,12 +78,18 @@ class Loop(NamedTuple):
     fixed: bytes
     """`CALL`, from its strides on."""
     block_queries: int
+    parts: int
+    """Into which a head's keys are cut."""
     scratch_bytes: int
     """For each thread."""
+    shared_bytes: int
+    """For the sums of all parts."""
     most_threads: int
 
 
 def plan_loop(geometry: Geometry) -> Loop:
+    if geometry.sizes.group > 1 and geometry.sizes.queries == 1:
+        geometry = _with_groups_as_queries(geometry)
     dtype, mask, strides, _, _, steps, sizes, is_ragged, longest_query, longest_key, terms, _ = geometry
     queries, keys, _, dim, value_dim, heads, group, sequences = sizes
     if is_ragged:
@@ -84,6 +103,11 @@ def plan_loop(geometry: Geometry) -> Loop:
         items, rows = sequences * heads // group, 3 * QUERY_BLOCK + KEY_TILE + longest_key
     else:
         items, rows = sequences * heads * -(-queries // block), QUERY_BLOCK + QUERY_TILE + KEY_TILE
+    parts, shared_bytes = 1, 0
+    if sizes.queries <= QUERY_TILE and not is_backward:
+        parts = min(_FEWEST_ITEMS // (sequences * heads), longest_key // _KEYS_PER_PART) or 1
+    if parts > 1:
+        shared_bytes = sequences * heads * parts * 4 * (2 * QUERY_TILE + sizes.queries * columns)
     # Threads claim several small items at once, but only where none of them can turn out to be large.
     largest = min(longest_query, QUERY_BLOCK) * longest_key * columns
     items_per_claim = min(_PRODUCTS_PER_CLAIM // (largest or 1), items // 256) or 1
@@ -94,9 +118,26 @@ def plan_loop(geometry: Geometry) -> Loop:
         *steps,
         *sizes,
         *terms,
-        *(_KINDS[dtype], _KINDS[mask], block, items_per_claim, scratch_bytes),
+        *(_KINDS[dtype], _KINDS[mask], block, items_per_claim, parts, scratch_bytes, shared_bytes),
     )
-    return Loop(is_backward, fixed, block, scratch_bytes, products // _PRODUCTS_PER_THREAD or 1)
+    fixed += bytes(8 * sequences * heads if parts > 1 else 0)
+    most_threads = products // _PRODUCTS_PER_THREAD or 1
+    return Loop(is_backward, fixed, block, parts, scratch_bytes, shared_bytes, most_threads)
+
+
+def _with_groups_as_queries(geometry: Geometry) -> Geometry:
+    """The lone queries of heads that share their keys become one head's queries, and read the keys once."""
+    sizes, terms = geometry.sizes, geometry.terms
+    # These go by a query's position.
+    if geometry.is_ragged or terms.causal or terms.drop_below or min(terms.left, terms.right) != NO_LIMIT:
+        return geometry
+    strides = list(geometry.strides)
+    for at, name in zip(range(0, len(strides), 4), Operands._fields, strict=False):
+        if not name.startswith(("key", "value")):
+            own = Strides(*strides[at : at + 4])
+            strides[at : at + 4] = own._replace(head=own.head * sizes.group, token=own.head)
+    regrouped = sizes._replace(queries=sizes.group, heads=sizes.heads // sizes.group, group=1)
+    return geometry._replace(strides=tuple(strides), sizes=regrouped, longest_query=sizes.group)
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 Only a left factor may have gaps between its columns.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,88 +12,117 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernellab.ops.attention.cpu.tiles import LINE, Matrix, from_row, packed
-from kernellab.runtime.cpu.jit import routine
-from kernellab.runtime.cpu.lanes import WIDTH, load, splat, sum_of_lanes
+from kernellab.runtime.cpu.jit import helper, routine
+from kernellab.runtime.cpu.lanes import WIDTH, from_lane, load, splat, sums_of_lanes
 from kernellab.runtime.cpu.memory import pointer
-from kernellab.runtime.cpu.vectors import FLOAT, INT64, Vector, emitting, moved
+from kernellab.runtime.cpu.vectors import FLOAT, INT64, Vector, moved
+
+_MOST_VECTORS = 4
 
 
-@intrinsic(prefer_literal=True)
-def _multiply_rows(typing: Any, rows: Any, vectors: Any, matrices: Any, depth: Any, adding: Any) -> Any:
-    """A constant number of rows and of vectors of columns. `matrices` are the target, left and right."""
-    if not (isinstance(rows, types.IntegerLiteral) and isinstance(vectors, types.IntegerLiteral)):
-        return None
-    lanes = vectors.literal_value * WIDTH
+def _most_sums(context: Any) -> int:
+    """The vectors that registers can hold beside a product's factors."""
+    return 24 if "+avx512f" in context.codegen().magic_tuple()[2] else 6
 
-    def emit(builder: Any, _: Any, __: Any, matrices: Any, depth: Any, adding: Any) -> None:
-        target, left, right = (
-            Matrix(*cgutils.unpack_tuple(builder, matrix))
-            for matrix in cgutils.unpack_tuple(builder, matrices)
-        )
-        places = [
-            moved(builder, target.address, INT64(row), target.row_bytes) for row in range(rows.literal_value)
-        ]
-        zeros = Vector.of(builder, FLOAT, [0] * lanes).value
-        sums = [cgutils.alloca_once_value(builder, zeros) for _ in places]
-        with builder.if_then(adding):
-            for place, total in zip(places, sums, strict=True):
-                builder.store(Vector.loaded(builder, place, FLOAT, lanes).value, total)
-        with cgutils.for_range(builder, depth) as loop:
-            column = moved(builder, left.address, loop.index, left.column_bytes)
-            across = Vector.loaded(
-                builder, moved(builder, right.address, loop.index, right.row_bytes), FLOAT, lanes
+
+@intrinsic
+def _register_budget(typing: Any) -> Any:
+    return types.int64(), lambda context, *_: INT64(_most_sums(context))
+
+
+def _emit_block(builder: Any, rows: int, vectors: int, matrices: Any, depth: Any, adding: Any) -> None:
+    """The sums of a block of the target stay in registers while `depth` products are added to each."""
+    target, left, right = (
+        Matrix(*cgutils.unpack_tuple(builder, matrix)) for matrix in cgutils.unpack_tuple(builder, matrices)
+    )
+
+    def place(matrix: Matrix, row: Any, vector: int) -> Any:
+        return builder.add(moved(builder, matrix.address, row, matrix.row_bytes), INT64(vector * LINE))
+
+    zeros = Vector.of(builder, FLOAT, [0] * WIDTH).value
+    sums = {
+        at: cgutils.alloca_once_value(builder, zeros) for at in itertools.product(range(rows), range(vectors))
+    }
+    with builder.if_then(adding):
+        for (row, vector), total in sums.items():
+            builder.store(
+                Vector.loaded(builder, place(target, INT64(row), vector), FLOAT, WIDTH).value, total
             )
-            for row, total in enumerate(sums):
-                factor = Vector.loaded(builder, moved(builder, column, INT64(row), left.row_bytes), FLOAT, 1)
-                product = factor.shuffled([0] * lanes) * across
-                builder.store((product + Vector(builder, builder.load(total))).value, total)
-        for place, total in zip(places, sums, strict=True):
-            Vector(builder, builder.load(total)).store(place)
+    with cgutils.for_range(builder, depth) as loop:
+        column = left._replace(address=moved(builder, left.address, loop.index, left.column_bytes))
+        across = [Vector.loaded(builder, place(right, loop.index, at), FLOAT, WIDTH) for at in range(vectors)]
+        for (row, vector), total in sums.items():
+            factor = Vector.loaded(builder, place(column, INT64(row), 0), FLOAT, 1).shuffled([0] * WIDTH)
+            builder.store((factor * across[vector] + Vector(builder, builder.load(total))).value, total)
+    for (row, vector), total in sums.items():
+        Vector(builder, builder.load(total)).store(place(target, INT64(row), vector))
 
-    return emitting(types.void(rows, vectors, matrices, types.int64, types.boolean), emit)
+
+@intrinsic
+def _multiply_block(typing: Any, rows: Any, vectors: Any, matrices: Any, depth: Any, adding: Any) -> Any:
+    """Does as many `rows` as fit the registers, and gives how many. `matrices` are `multiply`'s."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows, vectors, *others = arguments
+        budget, done = _most_sums(context), cgutils.alloca_once(builder, INT64)
+        end = builder.append_basic_block()
+        for width, height in itertools.product(range(1, _MOST_VECTORS + 1), (min(budget, 8), 4, 2, 1)):
+            if width * height <= budget:
+                is_wide_enough = builder.icmp_signed("==", vectors, INT64(width))
+                with builder.if_then(
+                    builder.and_(is_wide_enough, builder.icmp_signed(">=", rows, INT64(height)))
+                ):
+                    _emit_block(builder, height, width, *others)
+                    builder.store(INT64(height), done)
+                    builder.branch(end)
+        builder.unreachable()
+        builder.position_at_end(end)
+        return builder.load(done)
+
+    return types.int64(types.int64, types.int64, matrices, types.int64, types.boolean), generate
 
 
 @routine
 def multiply(target: Matrix, left: Matrix, right: Matrix, rows: int, depth: int, adding: bool) -> None:
     """`left @ right`, into or onto `target`, whose rows follow one another."""
-    offset = 0
-    while offset < target.row_bytes:
-        # Six rows fill AVX2's registers. Fewer than four leave its multipliers waiting, unless they are wide.
-        is_wide, row = rows < 4 and target.row_bytes - offset >= 4 * LINE, 0
+    # A sum waits for its last product, so few rows keep the multipliers busy only if they are wide.
+    most_vectors = min(_register_budget() // max(min(rows, 4), 1), _MOST_VECTORS)
+    for offset in range(0, target.row_bytes, most_vectors * LINE):
+        vectors, row = min((target.row_bytes - offset) // LINE, most_vectors), 0
         while row < rows:
             into = packed(from_row(target, row).address + offset, target.row_bytes)
             matrices = (into, from_row(left, row), packed(right.address + offset, right.row_bytes))
-            if is_wide:
-                _multiply_rows(1, 4, matrices, depth, adding)
-                row += 1
-            elif rows - row >= 6 and rows - row != 8:
-                _multiply_rows(6, 1, matrices, depth, adding)
-                row += 6
-            elif rows - row >= 4:
-                _multiply_rows(4, 1, matrices, depth, adding)
-                row += 4
-            elif rows - row >= 2:
-                _multiply_rows(2, 1, matrices, depth, adding)
-                row += 2
-            else:
-                _multiply_rows(1, 1, matrices, depth, adding)
-                row += 1
-        offset += 4 * LINE if is_wide else LINE
+            row += _multiply_block(rows - row, vectors, matrices, depth, adding)
+
+
+@helper
+def _rest(address: int, lanes: Any) -> Any:
+    """A row's last `lanes` numbers. What follows them may be anything."""
+    return from_lane(lanes, splat(0), load(address))
 
 
 @routine
 def multiply_by_dots(
-    target: Matrix, left: Matrix, right: Matrix, rows: int, columns: int, factor: Any
+    target: Matrix, left: Matrix, right: Matrix, rows: int, columns: int, depth: int, factor: Any
 ) -> None:
-    """`left @ right.T * factor`, for too few `columns` to fill lanes. `right` has no gaps between rows."""
-    for column in range(columns):
-        other = from_row(right, column).address
-        # Two rows at once share their loads. The last of an odd number is done twice.
-        for row in range(0, rows, 2):
-            below = min(row + 1, rows - 1)
-            upper = lower = splat(0)
-            for offset in range(0, right.row_bytes, LINE):
-                upper = upper + load(from_row(left, row).address + offset) * load(other + offset)
-                lower = lower + load(from_row(left, below).address + offset) * load(other + offset)
-            pointer(from_row(target, row).address, np.float32)[column] = sum_of_lanes(upper) * factor
-            pointer(from_row(target, below).address, np.float32)[column] = sum_of_lanes(lower) * factor
+    """`left @ right.T * factor`, for too few `columns` to fill lanes. `right` is padded with zeros."""
+    whole, lanes = depth // WIDTH * LINE, np.float32(depth % WIDTH)
+    # Four rows at once share their loads and their sums across lanes. The last may be done more than once.
+    for row in range(0, rows, 4):
+        four = row, min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
+        a, b = from_row(left, four[0]).address, from_row(left, four[1]).address
+        c, d = from_row(left, four[2]).address, from_row(left, four[3]).address
+        for column in range(columns):
+            other = from_row(right, column).address
+            of_a = of_b = of_c = of_d = splat(0)
+            for offset in range(0, whole, LINE):
+                shared = load(other + offset)
+                of_a, of_b = of_a + load(a + offset) * shared, of_b + load(b + offset) * shared
+                of_c, of_d = of_c + load(c + offset) * shared, of_d + load(d + offset) * shared
+            if lanes:
+                shared = load(other + whole)
+                of_a, of_b = of_a + _rest(a + whole, lanes) * shared, of_b + _rest(b + whole, lanes) * shared
+                of_c, of_d = of_c + _rest(c + whole, lanes) * shared, of_d + _rest(d + whole, lanes) * shared
+            sums = sums_of_lanes(of_a, of_b, of_c, of_d)
+            for at in range(4):
+                pointer(from_row(target, four[at]).address, np.float32)[column] = sums[at] * factor

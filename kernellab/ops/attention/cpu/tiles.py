@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernellab.ops.attention.cpu.plan import BFLOAT16, BOOL, CALL, FLOAT16, FLOAT32, QUERY_TILE
+from kernellab.ops.attention.cpu.plan import BFLOAT16, BOOL, CALL, FLOAT16, FLOAT32, KEY_TILE, QUERY_TILE
 from kernellab.ops.attention.operands import DROPOUT_BITS, MIXERS, Band
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from kernellab.runtime.cpu.jit import helper, routine
@@ -39,7 +39,9 @@ class Head(NamedTuple):
     """What one head of one sequence attends to."""
 
     queries: int
+    first_key: int
     keys: int
+    """With `first_key`, the range of keys that is worked on."""
     query_start: int
     key_start: int
     value_start: int
@@ -75,7 +77,7 @@ def claim(typing: Any, counter: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = builder.inttoptr(arguments[0], cgutils.intp_t.as_pointer())
-        return builder.atomic_rmw("add", address, arguments[1], "monotonic")
+        return builder.atomic_rmw("add", address, arguments[1], "acq_rel")
 
     return types.int64(types.int64, types.int64), generate
 
@@ -120,6 +122,7 @@ def find_head(call: Any, sequence: int, number: int) -> Head:
     highest = min(diagonal + terms.right, 0) if terms.causal else diagonal + terms.right
     return Head(
         query.length,
+        0,
         key.length,
         query.start,
         key.start,
@@ -134,7 +137,16 @@ def find_head(call: Any, sequence: int, number: int) -> Head:
 @helper
 def visible_keys(head: Head, first: int, queries: int) -> tuple[int, int]:
     """The range of the keys that some of these queries see. No other key is touched."""
-    return max(first + head.band.lowest, 0), min(first + queries + head.band.highest, head.keys)
+    return max(first + head.band.lowest, head.first_key), min(first + queries + head.band.highest, head.keys)
+
+
+@helper
+def part_of(head: Head, part: int, parts: int) -> Head:
+    """The head with only this part of its visible keys, in whole tiles."""
+    begin, stop = visible_keys(head, 0, head.queries)
+    length = -(-max(stop - begin, 0) // (parts * KEY_TILE)) * KEY_TILE
+    first = begin + part * length
+    return Head(head.queries, first, min(first + length, stop), *head[3:])
 
 
 @helper
