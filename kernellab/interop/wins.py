@@ -18,7 +18,7 @@ from kernellab.ops.attention.problem import SDPA
 SMALL = "so small that the price of a call from Python decides"
 NO_TENSOR_CORES = "on a card older than sm_80, such as a T4, kernellab's attention uses no tensor cores"
 _AT_THE_FLOOR = "torch already runs this layout at about the speed of memory"
-_DENSE_ATTENTION = "on dense tensors, torch's fused attention is as fast or faster"
+_DENSE_ATTENTION = "on dense tensors, torch's fused attention is faster at many sizes"
 
 # Each pair is for the CPU and for a GPU, and is indexed by `is_cuda`.
 _CAT_BYTES = 2 << 20, 32 << 20
@@ -62,7 +62,7 @@ def _triangle_in_place(input: Tensor, diagonal: int = 0) -> str:
     return _triangle(input) or ("" if input.is_cuda else _AT_THE_FLOOR)
 
 
-def _scan(name: str, input: Tensor, dim: int, **options: Any) -> str:
+def _scan(name: str, input: Tensor, dim: int, *, dtype: Any = None, out: Any = None) -> str:
     elements = input.numel()
     if elements < _LONG_COLUMN:
         return SMALL
@@ -88,7 +88,9 @@ def _attention(query: Tensor, *arguments: Any, **options: Any) -> str:
         return NO_TENSOR_CORES
     if not query.is_nested:
         return _DENSE_ATTENTION
-    return "" if query.layout == torch.jagged else "torch reads strided nested tensors in less time"
+    if query.layout == torch.jagged or not query.is_cuda:
+        return ""
+    return "on a GPU, torch reads strided nested tensors in less time"
 
 
 def lacks_tensor_cores(tensor: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from multiprocessing import forkserver
 
 import pandas as pd
 import pytest
@@ -38,6 +39,14 @@ lab.check("negate", negate)"""
 
 def notebook(*sources):
     return nbformat.writes(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources))))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_fork_server():
+    """A process has only one. The grader's has kernellab loaded, which other tests' children must not."""
+    forkserver._forkserver._stop()
+    yield
+    forkserver._forkserver._stop()
 
 
 @pytest.fixture
@@ -91,6 +100,22 @@ def test_a_solution_that_would_slip_through_stops_the_handout(sheet, capsys, old
     assert main(["handout", sheet.name]) == 2
     error = capsys.readouterr().err
     assert any(words in error for words in message.split("|")) and not (sheet.parent / "handout").exists()
+
+
+def test_prose_loses_its_solutions_too_or_says_why_not():
+    from kernellab.lab.teaching.documents import Cell
+    from kernellab.lab.teaching.solutions import notebook_without_solutions
+
+    def handed(text):
+        return notebook_without_solutions(
+            [Cell("markdown", f"Start solutions with a guess.\n\n{text}")]
+        ).decode()
+
+    for text in ("[//]: # (secret)", "=== BEGIN MARK SCHEME ===\nsecret\n=== END MARK SCHEME ==="):
+        assert "secret" not in handed(text) and "a guess" in handed(text)
+    for marker in ("**{} SOLUTION**", "### {} SOLUTION: prose", "*{} solution*"):
+        with pytest.raises(ValueError, match="looks like a marker"):
+            handed(f"{marker.format('BEGIN')}\nsecret\n{marker.format('END')}")
 
 
 def test_each_submission_costs_only_its_own_row(sheet):

@@ -58,6 +58,20 @@ def test_jagged_attention_is_taken(where):
     torch.testing.assert_close(found.values(), functional.scaled_dot_product_attention(x, x, x).values())
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_strided_nested_attention_is_taken_on_the_cpu():
+    x = torch.nested.nested_tensor([torch.rand(2, length, 16) for length in (3, 9)])
+    with kl.patch(only_faster=True) as report:
+        found = functional.scaled_dot_product_attention(x, x, x)
+    assert report.to_kernellab == {ATTENTION: 1}
+    torch.testing.assert_close(found.unbind(), functional.scaled_dot_product_attention(x, x, x).unbind())
+
+
+def test_our_own_keywords_stay_unknown_to_torch():
+    with kl.patch(only_faster=True), pytest.raises(TypeError, match="reverse"):
+        choices().cumsum(0, reverse=True)
+
+
 def test_torchs_fused_encoder_stays_on():
     layer = torch.nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
     padding = torch.tensor([[False, False, True]])

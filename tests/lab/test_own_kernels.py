@@ -108,6 +108,40 @@ def test_a_mistake_is_found(function, arguments, kinds, no_gpu):
     assert lab.check_function(function, arguments, like=twice).kind in kinds
 
 
+@triton.jit
+def carrying_kernel(out, x, count, FORGETS: tl.constexpr, BLOCK: tl.constexpr):
+    carry = 0.0
+    for start in range(0, count, BLOCK):
+        index = start + tl.arange(0, BLOCK)
+        values = tl.load(x + index, index < count, 0.0)
+        tl.store(out + index, carry + tl.cumsum(values), index < count)
+        carry = tl.sum(values) + (0.0 if FORGETS else carry)
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_sizes_grow_until_they_span_a_few_of_a_large_block(forgets, no_gpu):
+    def running_sums(x):
+        out = torch.empty_like(x)
+        carrying_kernel[(1,)](out, x, len(x), forgets, 2048)
+        return out
+
+    verdict = lab.check_function(
+        running_sums, lambda n: torch.rand(n), like=lambda x: x.cumsum(0), layouts=[]
+    )
+    assert verdict.kind == ("wrong value" if forgets else "passed")
+
+
+def test_a_kernel_may_work_in_place_and_its_arguments_may_have_no_empty_form(no_gpu):
+    def double_in_place(x):
+        double_kernel[(triton.cdiv(len(x), 256),)](x, x, len(x), 256, True)
+
+    check = partial(lab.check_function, double_in_place, like=lambda x: x.mul_(2), layouts=[])
+    assert check(lambda size: torch.rand(size)).passed
+    assert check(lambda size: torch.randint(size, (size + 1,))).passed
+    with pytest.raises(ValueError, match=r"arguments raises at \{'size': 1\}"):
+        check(lambda size: torch.rand(size).view(2, -1))
+
+
 def test_a_stray_access_raises_and_harms_nothing():
     with lab.on_cpu(), pytest.raises(IndexError):
         double(torch.ones(3), masked=False)

@@ -1,6 +1,7 @@
 """The access picture and the compiler view, live and from recordings."""
 
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import torch
 
 import kernellab as kl
 from kernellab import lab
+from kernellab.lab import tl, triton
 from kernellab.lab.views import accesses, compiler_view, recordings
 from kernellab.lab.views.access_maps import Mark, maps_of
+from kernellab.runtime.executor.errors import UnsupportedError
 from kernellab.studies import pr21067, pr46859
 from tests.lab.kernels import chained, copier, square
 
@@ -49,6 +52,17 @@ def test_atomics_and_waits_show_and_the_arguments_stay_as_they_were():
     assert marks(view, "ticket", 1)[0, 0] == Mark.ATOMIC
     assert marks(view, "flags", 1)[0, :3].tolist() == [Mark.READ, Mark.ATOMIC, Mark.FETCHED]
     assert not out.any()
+
+
+@triton.jit
+def racing_total(out, x):
+    tl.store(out, tl.load(out) + tl.load(x + tl.program_id(0)))
+
+
+def test_a_race_is_named_and_a_right_protocol_is_not():
+    view = lab.draw_accesses(lambda out, x: racing_total[(4,)](out, x), torch.zeros(1), torch.ones(4))
+    assert re.search(r"A race\. .*out\[0\]", view.picture.description)
+    assert "race" not in lab.draw_accesses(kl.cumsum, torch.rand(20_000), 0).picture.description
 
 
 def test_lanes_out_of_bounds_are_drawn_and_not_carried_out():
@@ -97,6 +111,23 @@ def test_tensor_cores_shared_memory_and_spills_follow_the_card():
     assert lab.draw_accesses(square, torch.rand(16, 16)).sector_share == 1
 
 
+@triton.jit
+def bulk_kernel(out, x, ROWS: tl.constexpr):
+    source = tl.make_tensor_descriptor(x, (256, 256), (256, 1), (ROWS, 256))
+    target = tl.make_tensor_descriptor(out, (256, 256), (256, 1), (ROWS, 256))
+    target.store((0, 0), source.load((0, 0)))
+
+
+def test_bulk_copies_are_counted_and_too_much_shared_memory_gets_a_warning():
+    def copy(out, x, rows):
+        bulk_kernel[(1,)](out, x, rows)
+
+    small, large = (lab.compiled(copy, *torch.rand(2, 256, 256), rows) for rows in (16, 256))
+    assert small.kernels[0].loads["bulk"] and small.kernels[0].stores["bulk"] and "bulk cop" in repr(small)
+    assert "Does not launch" not in repr(small)
+    assert "Does not launch" in large.page.value and "the H100 gives a program" in repr(large)
+
+
 def test_recordings_stand_in_for_triton_but_only_for_the_same_call(tmp_path, monkeypatch):
     (tmp_path / "lesson").mkdir()
     monkeypatch.setattr(recordings, "FOLDER", tmp_path)
@@ -105,14 +136,15 @@ def test_recordings_stand_in_for_triton_but_only_for_the_same_call(tmp_path, mon
     picture, code = lab.draw_accesses(*call), lab.compiled(*call, card="T4")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert "Recorded with Triton" in repr(lab.compiled(*call))
-    for module in (accesses, compiler_view):
-        monkeypatch.setattr(module, "has_triton", lambda: False)
+    monkeypatch.setattr(compiler_view, "has_triton", lambda: False)
+    monkeypatch.setattr(accesses, "_run", Mock(side_effect=UnsupportedError("tl.flip")))
 
     assert np.array_equal(marks(lab.draw_accesses(*call), "x", 0), marks(picture, "x", 0))
     recorded = lab.compiled(*call, card="T4")
     assert recorded.kernels == code.kernels and "Recorded with Triton" in repr(recorded)
     for other in ((copier("load"), *call[1:]), (*call[:2], torch.rand(1024)[::2], 512)):
-        assert repr(lab.draw_accesses(*other)).startswith("Skipped")
+        with pytest.raises(UnsupportedError, match="flip needs Triton"):
+            lab.draw_accesses(*other)
         assert repr(recorded.beside(lab.compiled(*other))).startswith("Skipped")
 
 

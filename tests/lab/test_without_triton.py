@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
+import kernellab as kl
 from kernellab import lab
 from kernellab.lab.exercises.catalogue import by_lesson
 from kernellab.lab.exercises.steps import Step
 from tests.lab.answers import defined
+from tests.lab.kernels import copier
 from tests.stress.children import in_child
 
 HIDE_TRITON = "sys.modules['triton'] = None"
@@ -68,6 +71,17 @@ def test_only_mutants_that_are_still_right_pass():
     # One more program that masks all its rows, a vector's only stride, and a choice between equals.
     still_right = ("if first <= end:", "x.stride(-1), BLOCK", "tl.where(values <= lowest")
     assert [line for _, line in passed if not any(words in line for words in still_right)] == []
+
+
+def own_picture():
+    x = torch.rand(64, 64)
+    return lab.draw_accesses(kl.triu, x).programs > 0, lab.draw_accesses(
+        copier(""), x[0], x[1], 16
+    ).asked_bytes
+
+
+def test_any_call_has_its_access_picture():
+    assert in_child(own_picture, prelude=HIDE_TRITON) == (True, 512)
 
 
 def pictures():

@@ -7,12 +7,12 @@ The notebook makes each view anyway, so comparing costs nothing.
 def _compare_views_with_recordings():
     from operator import attrgetter
 
-    import triton
-
     from kernellab import lab
+    from kernellab.lab import triton
     from kernellab.lab.tracer.trace import Trace
     from kernellab.lab.views.machine_code import MachineCode
     from kernellab.lab.views.recordings import Call
+    from kernellab.runtime.backends import has_triton
 
     def drawn(trace):
         # A region's number depends on what else torch allocated meanwhile.
@@ -48,7 +48,8 @@ def _compare_views_with_recordings():
         setattr(lab, name, checked)
 
     watch("draw_accesses", "accesses", ("least", "start"), same_accesses)
-    watch("compiled", "compiled", ("card",), same_code)
+    if has_triton():
+        watch("compiled", "compiled", ("card",), same_code)
 
 
 _compare_views_with_recordings()

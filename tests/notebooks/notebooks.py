@@ -1,6 +1,8 @@
 """Finding, reading and running the course's notebooks."""
 
 import re
+import shutil
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -46,6 +48,10 @@ def prose(notebook):
     """With the statements, hints and solutions of its exercises."""
     texts = [cell.source for cell in cells(notebook, "markdown")]
     return "\n".join(texts + [one._repr_markdown_() for one in exercises(notebook)])
+
+
+def compare_views(startup):
+    shutil.copy(Path(__file__).with_name("fresh_views.py"), startup / "2-fresh-views.py")
 
 
 def with_edits(notebook, edits):

@@ -78,6 +78,7 @@ def test_what_an_exercise_gives_the_learner_fits_its_solution(path):
     notebook = read(path)
     for exercise in exercises(notebook):
         (cell,) = (one for one in cells(notebook, "code") if f'lab.check("{exercise.name}"' in one.source)
+        assert "Not solved yet" in text_of(cell.outputs[-1]), exercise.name
         solution = functions(exercise.solution_source())
         for name, given in functions(cell.source).items():
             part = given.args if "..." in ast.unparse(given) else given

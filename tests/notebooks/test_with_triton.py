@@ -1,6 +1,3 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
 from kernellab.lab.execute import started_kernel
@@ -8,6 +5,7 @@ from tests.notebooks.edits import EDITS
 from tests.notebooks.notebooks import (
     CPU_LESSONS,
     PATHS,
+    compare_views,
     outputs,
     read,
     run,
@@ -22,7 +20,7 @@ pytestmark = pytest.mark.triton
 
 @pytest.fixture(scope="module")
 def kernel(startup, tmp_path_factory):
-    shutil.copy(Path(__file__).with_name("fresh_views.py"), startup / "2-fresh-views.py")
+    compare_views(startup)
     with started_kernel(tmp_path_factory.mktemp("course")) as kernel:
         yield kernel
 

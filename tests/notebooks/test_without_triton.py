@@ -7,6 +7,7 @@ from tests.notebooks.edits import EDITS
 from tests.notebooks.notebooks import (
     CPU_LESSONS,
     cells,
+    compare_views,
     each_notebook,
     read,
     run,
@@ -23,6 +24,7 @@ HIDE_TRITON = "import sys; sys.modules['triton'] = None"
 @pytest.fixture(scope="module")
 def kernel(startup, tmp_path_factory):
     (startup / "0-hide-triton.py").write_text(HIDE_TRITON)
+    compare_views(startup)
     with started_kernel(tmp_path_factory.mktemp("course")) as kernel:
         yield kernel
 

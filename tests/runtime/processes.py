@@ -49,6 +49,7 @@ def _with(environment):
 
 
 def _execute(code, environment, output, errors):
+    assert "kernellab" not in sys.modules, "another test has left its own fork server running"
     os.environ.clear()
     os.environ.update(environment)
     for number, path in enumerate((output, errors), 1):

@@ -1,6 +1,7 @@
 """Checking a user's own function, with its Triton kernels, against a reference of theirs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -57,17 +58,21 @@ def check_function(
         raise ValueError(f"check_function(): a layout is one of {', '.join(LAYOUTS)}, but got {strange[0]!r}")
     subject = _Subject(function, checked_tolerance("check_function", tolerance))
     right, refused, launched = 0, [], False
-    for point, given in _inputs(arguments, settings, layouts):
+    points = awkward.Points(arguments, settings)
+    waiting = list(_inputs(arguments, points, layouts))
+    for point, given in waiting:
         try:
             expected = _Run.of(like, isolated(given))
         except Exception as error:
-            if any(size == 0 for name, size in point.items() if name not in settings):
+            if points.is_empty(point):
                 continue  # The reference has no answer for an empty input, so none is wrong.
             raise ValueError(f"check_function(): the reference raises at {point}: {error}") from error
         fault, tracer = try_every_way(partial(subject.attempt, given, expected))
         launched |= bool(tracer.launches)
         if not fault:
             right += 1
+            for longer in points.longer(point, awkward.Work(len(tracer.trace.accesses), tracer.block)):
+                waiting.append((longer, _made(arguments, longer, len(waiting))))
             continue
         verdict = failure(fault, by_name(function, given, {}), (), tracer.trace)
         verdict = replace(verdict, input=f"{_in_words(point)}\n{verdict.input}".lstrip())
@@ -88,17 +93,26 @@ def _in_words(point: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in point.items())
 
 
-def _inputs(
-    arguments: Callable[..., Any], settings: dict[str, Any], layouts: list[str]
-) -> Iterator[tuple[dict[str, Any], tuple[Any, ...]]]:
-    """From the smallest up. Small ones come in every layout, and larger ones take the layouts in turn."""
-    inputs: list[tuple[int, dict[str, Any], Any]] = []
-    for point in awkward.points(arguments, settings):
+def _made(arguments: Callable[..., Any], point: awkward.Point, seed: int) -> tuple[Any, ...]:
+    try:
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(len(inputs))
+            torch.default_generator.manual_seed(seed)
             made = arguments(**point)
-        made = isolated(made if isinstance(made, tuple) else (made,))
-        inputs.append((sum(tensor.numel() for _, tensor in named_tensors(made)), point, made))
+    except Exception as error:
+        cure = "List the sizes that it takes, as in `rows=[8, 100]`."
+        raise ValueError(f"check_function(): arguments raises at {point}: {error}. {cure}") from error
+    return tuple(isolated(made if isinstance(made, tuple) else (made,)))
+
+
+def _inputs(
+    arguments: Callable[..., Any], points: awkward.Points, layouts: list[str]
+) -> Iterator[tuple[awkward.Point, tuple[Any, ...]]]:
+    """From the smallest up. Small ones come in every layout, and larger ones take the layouts in turn."""
+    inputs: list[tuple[int, awkward.Point, Any]] = []
+    for point in points.first:
+        with suppress(ValueError) if points.is_empty(point) else nullcontext():
+            made = _made(arguments, point, len(inputs))
+            inputs.append((sum(tensor.numel() for _, tensor in named_tensors(made)), point, made))
     inputs.sort(key=lambda one: one[0])
     is_ragged = [all(min(t.shape, default=2) > 1 for _, t in named_tensors(made)) for *_, made in inputs]
     thorough = is_ragged.index(True) if any(is_ragged) else len(inputs) - 1
@@ -168,7 +182,8 @@ class _Subject:
         returned = {tensor.untyped_storage().data_ptr() for _, tensor in named_tensors(run.result)}
         filled = [name for name in now if now[name].untyped_storage().data_ptr() in returned]
         pairs = [(name, now[name], wanted[name]) for name in changed]
-        if run.result is not None or not changed:
+        is_in_place = changed or any(expected.result is tensor for tensor in wanted.values())
+        if run.result is not None or not is_in_place:
             pairs += _paired("result", run.result, expected.result)
         leaves = [f"the gradient of {name}" for name, tensor in was.items() if tensor.requires_grad]
         for name, got, right in zip(leaves, run.gradients, expected.gradients, strict=True):

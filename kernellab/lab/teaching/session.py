@@ -112,7 +112,7 @@ class _Session:
         self._process, self._files = os.getpid(), 0
         self._shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
         vars(self._shell).update(system=_skip, getoutput=_skip)
-        for magic in _INSTALLERS:
+        for magic in (*_INSTALLERS, "matplotlib"):
             self._shell.register_magic_function(_skip, "line_cell", magic)
         vars(lab).update({name: _skip for name, at in lab._MODULES.items() if at.startswith(_SHOWING)})
 

@@ -11,16 +11,21 @@ import nbformat
 from kernellab.lab.teaching.documents import Cell
 from kernellab.workloads import fields
 
-_WORDS = r"(?P<edge>BEGIN|END)[ _-]+(?P<what>SOLUTION|HIDDEN)(?:[ _-]+TESTS?)?"
-_MARKER = re.compile(rf"\s*(?:#+|<!--)\s*{_WORDS}\s*(?:#*|-->)\s*", re.IGNORECASE)
+_WORDS = r"(?P<edge>BEGIN|END)[ _-]+(?P<what>SOLUTION|HIDDEN|MARK SCHEME)(?:[ _-]+TESTS?)?"
+_MARKER = re.compile(rf"\s*(?:#+|=+|<!--)\s*{_WORDS}\s*(?:#*|=+|-->)\s*", re.IGNORECASE)
 _NEAR_MARKER = re.compile(
     r"#\W*(?:(?:BEGIN|START|END|STOP)\W*(?:OF\W*)?(?:SOLU|SOLN|HIDDEN\W*(?:TEST|$))"
     r"|SOLUTIONS?\W*(?:BEGIN|START|END|$))",
     re.IGNORECASE,
 )
+# Prose may well say "start solutions with", so there a marker is in capitals, or has a line to itself.
+_NEAR_MARKER_IN_PROSE = re.compile(
+    r"(?:BEGIN|START|END|STOP)[\W_]*(?:OF\W*)?(?:SOLU|SOLN|HIDDEN|MARK)"
+    r"|^(?i:[\W_]*(?:begin|start|end|stop)[\W_]*(?:of\W*)?solution[\W_]*$)"
+)
 _DETAILS = re.compile(r"<details\b[^>]*>|</details\s*>", re.IGNORECASE)
 _ANSWER = re.compile(r"\s*<summary\b[^>]*>(?:(?!</summary).)*(?:answer|solution)", re.IGNORECASE | re.DOTALL)
-_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_COMMENT = re.compile(r"<!--(?s:.*?)-->|^\[[^]\n]*\]:[ \t]*(?:#|<>)[ \t].*", re.MULTILINE)
 _STATEMENT = re.compile(r"(?:(?<=lab\.)|(?<![\w.])(?<!def ))(exercise\(\s*[^(),]+?)[\s,]*\)")
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
@@ -36,13 +41,17 @@ def notebook_without_solutions(cells: Sequence[Cell]) -> bytes:
     return f"{nbformat.writes(nbformat.from_dict(notebook))}\n".encode()
 
 
-def code_without_solutions(code: str) -> str:
-    for number, line in enumerate(code.split("\n"), 1):
-        if _NEAR_MARKER.search(line) and not _MARKER.fullmatch(line):
+def _refuse_near_markers(text: str, near_marker: re.Pattern[str]) -> None:
+    for number, line in enumerate(text.split("\n"), 1):
+        if near_marker.search(line) and not _MARKER.fullmatch(line):
             raise ValueError(
                 f"line {number}, {line.strip()!r}, looks like a marker: write ### BEGIN SOLUTION and "
                 "### END SOLUTION, each on a line of its own"
             )
+
+
+def code_without_solutions(code: str) -> str:
+    _refuse_near_markers(code, _NEAR_MARKER)
     left = _STATEMENT.sub(r"\1, solution=False)", "\n".join(_unmarked(code, "...  # your code here")))
     if _parses(code) and not _parses(left):
         raise ValueError("what is left without the solution is not Python: mark whole statements")
@@ -61,6 +70,7 @@ def _cell_without_solutions(cell: Cell) -> dict[str, Any] | None:
     if cell.cell_type == "code":
         made |= {"source": code_without_solutions(cell.text), "outputs": [], "execution_count": None}
     else:
+        _refuse_near_markers(cell.text, _NEAR_MARKER_IN_PROSE)
         text = _COMMENT.sub("", _without_answers("\n".join(_unmarked(cell.text, None)))).strip("\n")
         pictures = (cell.attachments or {}).items()
         shown = {name: picture for name, picture in pictures if f"attachment:{name}" in unquote(text)}

@@ -50,8 +50,10 @@ def _in_class(folder: Entry) -> Iterator[Submission]:
         for submission in _at(entry, entry.name):
             is_found = True
             yield submission
-        if not is_found and entry.name.lower().endswith(".py"):
-            yield _read(entry.name, partial(_script, entry))
+        if not is_found and (script := _only_script(entry)):
+            yield _read(
+                f"{entry.name}/{script.name}" if entry.is_dir() else entry.name, partial(_script, script)
+            )
         elif not is_found:
             name = entry.name + "/" * entry.is_dir()
             yield Submission(name, problem="there is no notebook in it: ask for the .ipynb file")
@@ -80,6 +82,13 @@ def _read(name: str, get_cells: Callable[[], Sequence[Cell]], beside: Sequence[E
         return Submission(name, get_cells(), modules)
     except _UNREADABLE as error:
         return Submission(name, problem=_reason(error))
+
+
+def _only_script(entry: Entry) -> Entry | None:
+    scripts = [
+        one for one in (_entries(entry) if entry.is_dir() else [entry]) if one.name.lower().endswith(".py")
+    ]
+    return scripts[0] if len(scripts) == 1 else None
 
 
 def _script(entry: Entry) -> list[Cell]:

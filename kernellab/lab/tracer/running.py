@@ -67,6 +67,8 @@ class Tracer:
         """With `late_stores`, the loads that went on with an old value."""
         self.chosen: dict[str, None] = {}
         """The configurations that autotuned kernels took."""
+        self.block = 0
+        """The most lanes that one access had."""
         self._strict, self._room = strict, room * (1 + self.conditions.trials)
         self._config = ""
         self._turns: Turns | None = None
@@ -189,6 +191,7 @@ class Tracer:
     def _note(self, kind: str, line: str, addresses: Any, mask: Any, width: int, order: str = "") -> Any:
         """Record an access of flat lanes, and give those that stay inside a storage."""
         self._lanes += max(len(addresses), 32)
+        self.block = max(self.block, len(addresses))
         if self._lanes > (most := self._room * _MOST_LANES):
             message = f"The call accesses memory with over {most:,} lanes."
             raise Stop("too large", f"{message} Use a smaller input, or look for an endless loop.", line)

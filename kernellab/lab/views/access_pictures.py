@@ -1,6 +1,7 @@
 """Drawing a trace: every tensor twice, for all programs and for one, with the bytes that moved."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
 
-from kernellab.lab.display.style import MUTED, WIDTH, Picture, drawing, fill
+from kernellab.lab.display.style import ALARM, MUTED, WIDTH, Picture, drawing, fill
 from kernellab.lab.display.text import byte_size
 from kernellab.lab.tracer.trace import Trace, Traffic
 from kernellab.lab.views.access_maps import SHARED, UNTOUCHED, Mark, MemoryMap, maps_of
@@ -29,7 +30,7 @@ _KEYS = {
 }
 _MARK_COLOURS = np.array([to_rgb(colour) for colour, _ in _KEYS.values()])
 _SHARED_COLOUR = "#666666"
-_MOST_ACROSS = 5
+_MOST_ACROSS, _NOTE_LETTERS = 5, 125
 # In inches.
 _LEFT, _GUTTER, _LINE, _TALLEST, _LARGEST_CELL = 0.3, 0.16, 0.17, 1.7, 0.2
 
@@ -37,8 +38,13 @@ _LEFT, _GUTTER, _LINE, _TALLEST, _LARGEST_CELL = 0.3, 0.16, 0.17, 1.7, 0.2
 class TracePainter:
     """Works out once what the pictures of all programs share."""
 
-    def __init__(self, trace: Trace, title: str, notes: Sequence[str] = ()) -> None:
-        self._trace, self._title, self._notes = trace, title, notes
+    def __init__(self, trace: Trace, title: str, note: str = "", warning: str = "") -> None:
+        self._trace, self._title, self._warning = trace, title, warning
+        self._notes = [
+            (line, colour)
+            for text, colour in ((note, "black"), (warning, ALARM))
+            for line in textwrap.wrap(text, _NOTE_LETTERS)
+        ]
         self.maps = maps_of(trace)
         self._overviews = [_overview(memory) for memory in self.maps]
         self._captions = [_caption(memory) for memory in self.maps]
@@ -56,8 +62,8 @@ class TracePainter:
             page.set_layout_engine("none")
             axes = page.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
             _write(axes, 0.05, 0.07, self._title, fontsize=11, fontweight="bold")
-            for line, note in enumerate(self._notes):
-                _write(axes, 0.05, 0.32 + _LINE * line, note, fontsize=9)
+            for line, (note, colour) in enumerate(self._notes):
+                _write(axes, 0.05, 0.32 + _LINE * line, note, fontsize=9, color=colour)
             top = head + 0.08
             for band, height in zip(bands, heights, strict=True):
                 upper, lower = top + 4 * _LINE, top + 4 * _LINE + height + 0.12
@@ -74,7 +80,9 @@ class TracePainter:
             _write(axes, 0.05, top - 0.02, self._about(program), fontsize=9, fontweight="bold")
             self._add_key(axes, marks)
             axes.set(xlim=(0, WIDTH), ylim=(total, 0))
-            return Picture(page, f"{self._title}. {self._about(program)}")
+            return Picture(
+                page, " ".join(filter(None, (f"{self._title}.", self._warning, self._about(program))))
+            )
 
     def _about(self, number: int) -> str:
         program = self._trace.programs[number]

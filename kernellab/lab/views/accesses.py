@@ -1,4 +1,4 @@
-"""The access picture: which program read and wrote which element, from a run in Triton's interpreter."""
+"""The access picture: which program read and wrote which element, from a run in an interpreter."""
 
 import inspect
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from kernellab.lab.tracer.stops import Stop
 from kernellab.lab.tracer.tensors import isolated, span
 from kernellab.lab.tracer.trace import Trace, distinct
 from kernellab.lab.views.access_pictures import TracePainter
-from kernellab.lab.views.recordings import Call, Unrecorded
+from kernellab.lab.views.recordings import Call
 from kernellab.ops import OPERATIONS
-from kernellab.runtime.backends import has_triton
+from kernellab.runtime.executor.errors import UnsupportedError
 from kernellab.runtime.report import counted
 
 _MOST_ELEMENTS = 65_536
@@ -37,7 +37,7 @@ class AccessView(Slider):
             f"Moves {byte_size(traffic.moved)}{ratio}. "
             f"It asks for {byte_size(traffic.asked)}, so 32-byte sectors are {self.sector_share:.0%} used."
         )
-        painter = TracePainter(trace, f"{name}: {work}", [moved, remark] if remark else [moved])
+        painter = TracePainter(trace, f"{name}: {work}", moved, remark)
         super().__init__("program", range(self.programs), range(self.programs)[start], painter.draw)
 
 
@@ -48,7 +48,7 @@ def draw_accesses(
     least: int | Callable[..., Any] | None = None,
     start: int = 0,
     **keywords: Any,
-) -> AccessView | Unrecorded:
+) -> AccessView:
     """Run `function(*arguments, **keywords)` on copies, and draw what its Triton kernels did to memory.
 
     `least` is the bytes needed, or the kernellab operation that the function computes. By default, it is
@@ -57,14 +57,14 @@ def draw_accesses(
     call = Call.checked("draw_accesses", function, arguments, keywords)
     sizes = {(t.data_ptr(), max(t.numel(), len(range(*span(t), t.itemsize)))) for t in call.tensors()}
     _require_small(sum(size for _, size in sizes), len(sizes), "inputs")
-    if has_triton():
+    try:
         trace, remark = _run(call)
         call.record(_VIEW, lambda: {"trace": trace.to_document(), "remark": remark})
-    elif recorded := call.load(_VIEW):
+    except UnsupportedError:
+        if not (recorded := call.load(_VIEW)):
+            raise
         trace = Trace.from_document(recorded["trace"])
         remark = f"{recorded['remark']} Recorded in Triton's interpreter.".lstrip()
-    else:
-        return Unrecorded()
     if not isinstance(start, int) or not -len(trace.programs) <= start < len(trace.programs):
         raise ValueError(f"draw_accesses(): start must be below {len(trace.programs)}, but got {start!r}")
     return AccessView(trace, call.label(), _least_bytes(call, trace, least), start, remark)
@@ -99,8 +99,10 @@ def _run(call: Call) -> tuple[Trace, str]:
     elements = sum(region.size // region.views[0].itemsize for region in used)
     _require_small(elements, len(used), "kernels' tensors", room=4)
     if strays := sum(len(access.strays) for access in trace.accesses):
-        remark = f"{remark} Out of bounds, and not carried out: {counted(strays, 'lane')}.".lstrip()
-    return trace, remark
+        remark += f" Out of bounds, and not carried out: {counted(strays, 'lane')}."
+    if race := next((race for race in trace.races if not race.harmless), None):
+        remark += f" A race. {trace.describe(race)}"
+    return trace, remark.lstrip()
 
 
 def _least_bytes(call: Call, trace: Trace, least: Any) -> int:

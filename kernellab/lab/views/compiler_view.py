@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ipywidgets as widgets
 
 from kernellab.lab.any_triton import triton
+from kernellab.lab.display.style import ALARM
 from kernellab.lab.display.text import byte_size, html, html_block, html_listing
 from kernellab.lab.display.widget import Panel, row
 from kernellab.lab.tracer.running import caught_launches
 from kernellab.lab.tracer.tensors import isolated
 from kernellab.lab.views.call_names import described_arguments, distinct_names
-from kernellab.lab.views.machine_code import PICKED_OUT, MachineCode
+from kernellab.lab.views.machine_code import BULK, PICKED_OUT, MachineCode
 from kernellab.lab.views.recordings import Call, Unrecorded
 from kernellab.runtime.backends import has_triton
+from kernellab.runtime.gpu.limits import SHARED_BYTES
+from kernellab.runtime.report import counted
 from kernellab.runtime.tables import html_table, text_table
 
 if TYPE_CHECKING:
@@ -32,7 +35,11 @@ _CODE = (
 
 
 def _widths(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count} × {width} B" for width, count in counts.items()) or "none"
+    words = (
+        counted(count, "bulk copy", "bulk copies") if width == BULK else f"{count} × {width} B"
+        for width, count in counts.items()
+    )
+    return ", ".join(words) or "none"
 
 
 _FIGURES: dict[str, Callable[[MachineCode], str]] = {
@@ -92,11 +99,22 @@ class CompilerView(Panel):
         figures = [[name, *map(read, self.kernels)] for name, read in _FIGURES.items()]
         return [[f"{card} (sm_{_CARDS[card]})", *self._labels()], *figures]
 
+    def _warnings(self) -> list[str]:
+        card = self.card.value
+        most = SHARED_BYTES[_CARDS[card]]
+        return [
+            f"Does not launch: {label} needs {byte_size(code.shared_bytes)} of shared memory, and the {card} "
+            f"gives a program {byte_size(most)}. Use smaller blocks, or a lower num_stages."
+            for label, code in zip(self._labels(), self.kernels, strict=True)
+            if code.shared_bytes > most
+        ]
+
     def _table(self) -> str:
         header, *rows = self._rows()
         table = html_table(header, rows).replace("<table>", '<table style="margin-left:0">')
         origin = f"<small>{html(self._subjects[0].origin)}</small>"
-        return html_block(f'<div class="jp-RenderedHTMLCommon">{table}{origin}</div>')
+        warnings = "".join(f'<p style="color:{ALARM}"><b>{html(one)}</b></p>' for one in self._warnings())
+        return html_block(f'<div class="jp-RenderedHTMLCommon">{warnings}{table}{origin}</div>')
 
     def _show(self, listings: str = "") -> None:
         self.page.value = self._table() + listings
@@ -115,7 +133,7 @@ class CompilerView(Panel):
             self.page.value = "Interrupted; move a control to go on."
 
     def __repr__(self) -> str:
-        return f"{text_table(self._rows())}\n{self._subjects[0].origin}"
+        return "\n".join([text_table(self._rows()), *self._warnings(), self._subjects[0].origin])
 
 
 def compiled(

@@ -9,9 +9,14 @@ _INSTRUCTION = re.compile(r"^[\s{]*(?:@!?%?\w+\s+)?([a-z][\w.:]*)", re.MULTILINE
 _LOAD = r"ld(?:\.\w+)*\.global"
 _STORE = r"st(?:\.\w+)*\.global"
 _ASYNC_LOAD = r"cp\.async\.c[ag]\.shared\.global"
+_BULK_LOAD = r"cp\.async\.bulk(?:\.tensor\.\dd)?(?:\.cta_group::\d)?\.shared::\w+\.global"
+_BULK_STORE = r"cp(?:\.reduce)?\.async\.bulk(?:\.tensor\.\dd)?\.global"
+BULK = "bulk"
+"""Stands for a width: a bulk copy moves a whole tile between global and shared memory."""
 _TENSOR_CORE = r"wgmma\.mma_async|mma\.sync"
 PICKED_OUT = re.compile(
-    rf"\b(?:{_LOAD}|{_STORE}|{_ASYNC_LOAD}|{_TENSOR_CORE}|(?:atom|red)\.|tt\.(?:load|store|dot|atomic))"
+    rf"\b(?:{_LOAD}|{_STORE}|{_ASYNC_LOAD}|{_BULK_LOAD}|{_BULK_STORE}|{_TENSOR_CORE}|(?:atom|red)\."
+    r"|tt\.(?:load|store|dot|atomic|descriptor_))"
 )
 """The lines of PTX and Triton IR that touch global memory or tensor cores."""
 
@@ -20,7 +25,7 @@ class MachineCode(NamedTuple):
     kernel: str
     warps: int
     loads: dict[str, int]
-    """How many PTX instructions there are of each width in bytes, widest first."""
+    """How many PTX instructions there are of each width in bytes, or of `BULK`, widest first."""
     stores: dict[str, int]
     registers: int
     spilled_bytes: int
@@ -39,8 +44,8 @@ class MachineCode(NamedTuple):
         return cls(
             compiled.metadata.name,
             compiled.metadata.num_warps,
-            _widths(ptx, f"{_LOAD}|{_ASYNC_LOAD}"),
-            _widths(ptx, _STORE),
+            _bulk(ptx, _BULK_LOAD) | _widths(ptx, f"{_LOAD}|{_ASYNC_LOAD}"),
+            _bulk(ptx, _BULK_STORE) | _widths(ptx, _STORE),
             int(usage["REG"]),
             int(usage["STACK"]),
             compiled.metadata.shared,
@@ -49,6 +54,10 @@ class MachineCode(NamedTuple):
             _without_locations(compiled.asm["ttir"]),
             ptx,
         )
+
+
+def _bulk(ptx: str, pattern: str) -> dict[str, int]:
+    return {BULK: count} if (count := len(re.findall(pattern, ptx))) else {}
 
 
 def _widths(ptx: str, pattern: str) -> dict[str, int]:

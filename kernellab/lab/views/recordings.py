@@ -1,4 +1,4 @@
-"""What the lessons' access pictures and compiler views showed, for machines without Triton.
+"""What compiler views showed, for machines without Triton; and access pictures, for what the executor lacks.
 
 A recording is found by its call: the function, the arguments' layouts, and the values of integer tensors.
 """

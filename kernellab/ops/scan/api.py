@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernellab.ops.differentiation import Tensors
@@ -179,20 +180,34 @@ def _tensors_in(name: str, out: Any) -> Tensors:
 
 def _recurrence_arguments(a: Any, b: Any, dim: Any, initial: Any = None, reverse: Any = False) -> Arguments:
     check_is_tensor(RECURRENCE, "b", b)
-    given = {"a": a} if initial is None else {"a": a, "initial": initial}
-    for name, operand in given.items():
-        if not isinstance(operand, torch.Tensor | int | float | complex):
-            came = type(operand).__name__
-            raise TypeError(f"{RECURRENCE}(): {name} must be a Tensor or a number, but got {came}")
+    given = {"a": _operand("a", a)}
+    if initial is not None:
+        given["initial"] = _operand("initial", initial)
     dtype = promoted(b, *given.values())
     # A number is not rounded to a half type, in which 0.999 is 1.
     wide = torch.float32 if dtype in _WIDENED_BY_AUTOCAST else dtype
-    others = [
-        one if isinstance(one, torch.Tensor) else torch.full((), one, dtype=wide, device=b.device)
-        for one in given.values()
-    ]
+    others = [_as_tensor(name, one, wide, b.device) for name, one in given.items()]
     settings = _arguments(RECURRENCE, b, dim, reverse=reverse)[1]
     return (b, *others), Settings(RECURRENCE, settings.dim, dtype, reverse), ()
+
+
+def _operand(name: str, operand: Any) -> Any:
+    if isinstance(operand, torch.Tensor | int | float | complex):
+        return operand
+    if isinstance(operand, np.number | np.bool_):
+        return operand.item()
+    raise TypeError(f"{RECURRENCE}(): {name} must be a Tensor or a number, but got {type(operand).__name__}")
+
+
+def _as_tensor(name: str, operand: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if isinstance(operand, torch.Tensor):
+        return operand
+    try:
+        return torch.full((), operand, dtype=dtype, device=device)
+    except (OverflowError, RuntimeError) as error:
+        if "overflow" not in repr(error).lower():
+            raise
+        raise RuntimeError(f"{RECURRENCE}(): {name} is {operand!r}, which does not fit {dtype}") from None
 
 
 def _public_call(tensors: Tensors, settings: Settings, out: Any) -> functools.partial[Any]:

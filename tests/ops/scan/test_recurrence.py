@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -81,6 +82,11 @@ def test_dtypes(device, dtype):
     check(numbers("cumprod", 37, dtype=dtype, device=device), b, 1, initial=b[:, 5])
 
 
+def test_numpys_numbers_are_numbers():
+    found = kl.linear_recurrence(np.float32(0.5), torch.ones(2), 0, initial=np.int64(4))
+    assert found.tolist() == [3, 2.5]
+
+
 def test_a_number_is_not_rounded_to_a_half_type(device):
     impulse = torch.zeros(1001, dtype=torch.bfloat16, device=device)
     impulse[0] = 1
@@ -142,6 +148,7 @@ def test_a_broadcast_gate_is_never_expanded(place):
         ((0.5, torch.ones(2, 3), 1), {"initial": torch.ones(3)}, RuntimeError, r"initial of shape \(3,\)"),
         ((0.5, torch.ones(3), 1), {}, IndexError, "dim"),
         (("0.5", torch.ones(3), 0), {}, TypeError, "a must be a Tensor or a number"),
+        ((300, torch.ones(3, dtype=torch.int8), 0), {}, RuntimeError, "a is 300, which does not fit"),
         ((0.5, [math.pi], 0), {}, TypeError, "b must be a Tensor"),
         ((torch.ones(3, device="meta"), torch.ones(3), 0), {}, RuntimeError, "meta"),
     ],
