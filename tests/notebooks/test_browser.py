@@ -7,6 +7,7 @@ import shutil
 from contextlib import ExitStack
 from functools import partial
 
+import ipywidgets
 import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -45,6 +46,8 @@ BROKEN_LINES = """(elements, longest) => elements.flatMap(element => {
 
 @pytest.fixture(scope="module")
 def browser_page():
+    if ipywidgets.__version__.startswith("7."):
+        pytest.skip("JupyterLab 4 cannot draw ipywidgets 7")
     found = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
     chromium = next(filter(None, found), None)
     if chromium is None:

@@ -2,7 +2,8 @@
 
 import numba
 import numpy as np
-from llvmlite.binding import Linkage
+import pytest
+from llvmlite.binding import Linkage, llvm_version_info
 
 from kernellab.runtime.cpu.jit import routine
 from kernellab.runtime.cpu.memory import pointer
@@ -37,5 +38,7 @@ def test_a_kernel_shares_no_helper_with_another():
     kernel = routine(lambda base, stride, rows: helper(base, stride, rows))
     kernel.compile("i8(i8, i8, i8)")
     (compiled,) = kernel.overloads.values()
-    copies = [each for each in compiled.library.get_defined_functions() if "sum_rows" in each.name]
+    copies = [each for each in compiled.library._final_module.functions if "sum_rows" in each.name]
+    if not copies and llvm_version_info < (16,):
+        pytest.skip("this LLVM has inlined the helper all the same")
     assert [each.linkage for each in copies] == [Linkage.internal]

@@ -135,7 +135,7 @@ def converted(values: Any, target: dtype) -> Any:
     if target is bfloat16:
         single = values.astype(np.float32)
         bits = single.view(np.uint32)
-        rounded = np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+        rounded = np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000, np.uint32).view(np.float32)
         return np.where(np.isnan(single), np.float32("nan"), rounded)
     if target.kind == INTEGRAL and values.dtype.kind == "f":
         most = np.nextafter(float(target.get_int_max_value() + 1), 0)
