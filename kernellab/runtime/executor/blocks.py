@@ -108,7 +108,7 @@ def permute(input: tensor, *dims: Any) -> tensor:
 def trans(input: tensor, *dims: Any) -> tensor:
     if not dims and len(input.shape) < 2:
         raise CompilationError(f"tl.trans needs two axes or more, but got {input.described()}")
-    return permute(input, *dims) if dims else tensor(input.data.mT, input.dtype)
+    return permute(input, *dims) if dims else tensor(input.data.swapaxes(-1, -2), input.dtype)
 
 
 def flip(x: tensor, dim: int | None = None) -> tensor:
