@@ -68,7 +68,7 @@ def _is_remark(cells: list[str]) -> bool:
 def _decode(content: bytes) -> str:
     # The start is prose or headings. Cells full of digits and signs look like noise, and would mislead it.
     text = charset_normalizer.from_bytes(
-        content, steps=1, chunk_size=16, threshold=math.inf, cp_isolation=_ENCODINGS
+        content, steps=1, chunk_size=24, threshold=math.inf, cp_isolation=_ENCODINGS
     ).best()
     if text is None:
         raise ValueError("not text in UTF-8, UTF-16 or Windows-1252: save it as CSV in UTF-8")

@@ -124,6 +124,7 @@ def _check_accesses(monkeypatch, tensors):
     builder = interpreter.interpreter_builder
     for module in (plans, gpu):
         monkeypatch.setattr(module, "allocator", keeping(module.allocator))
-    monkeypatch.setattr(builder, "create_masked_load", checked(builder.create_masked_load, 0))
-    monkeypatch.setattr(builder, "create_masked_store", checked(builder.create_masked_store, 1))
+    # Undoing a `setattr` would leave the bound method on the instance, where it hides the tracer's hooks.
+    for name, mask_at in (("create_masked_load", 0), ("create_masked_store", 1)):
+        monkeypatch.setitem(vars(builder), name, checked(getattr(builder, name), mask_at))
     return accesses
