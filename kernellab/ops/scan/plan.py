@@ -103,41 +103,50 @@ def _rule(settings: Settings, dtype: torch.dtype, tensors: int) -> Rule:
 def run_general(tensors: Sequence[torch.Tensor], settings: Settings, found: Survey) -> Any:
     """The results of a small call, with no plan; or None if it needs one."""
     input = tensors[0]
-    shape, size, device = tuple(input.shape), input.numel(), input.device
+    shape, size = tuple(input.shape), input.numel()
     rank, dim = len(shape), settings.dim
     if not (size and -rank <= dim < rank):
         return None
     dim %= rank
     if not (cpu_plan if input.is_cpu else gpu_plan).is_small(size, shape[dim]):
         return None
-    dtypes: tuple[torch.dtype, ...] = (input.dtype,)
-    gate = initial = (0,) * rank
-    if len(tensors) > 1:
-        dtypes, own = tuple([tensor.dtype for tensor in tensors]), tuple(tensors[1].shape)
-        if own != shape and _broadcast(shape, own) != shape:
-            return None
-        gate = tensors[1].stride() if own == shape else _expanded_strides(own, tensors[1].stride(), shape)
+    dtypes: tuple[torch.dtype, ...]
+    if len(tensors) == 1:
+        dtypes, others = (input.dtype,), (0,) * (2 * rank)
+    elif strides := _gate_and_initial_strides(tensors, shape, dim):
+        dtypes, others = tuple([tensor.dtype for tensor in tensors]), strides
+    else:
+        return None
+
+    launch, empty, dtype, is_indexed, absent = _general_kernel(settings, dtypes, input.device, rank)
+    dense = dense_strides(shape)
+    values = empty(shape, dense, dtype)
+    indices = empty(shape, dense, torch.int64) if is_indexed else None
+    # Those of the input, the gate, the initial state, the indices and the target: 0 where there is none.
+    addresses = (*found[1], *absent, 0 if indices is None else indices.data_ptr(), values.data_ptr())
+    launch(addresses, shape, input.stride() + dense + others, dim, settings.reverse, size)
+    return values if indices is None else (values, indices)
+
+
+def _gate_and_initial_strides(tensors: Sequence[torch.Tensor], shape: Shape, dim: int) -> Shape | None:
+    """None unless they broadcast to the input."""
+    own, initial = tuple(tensors[1].shape), (0,) * len(shape)
+    if own != shape and _broadcast(shape, own) != shape:
+        return None
+    gate = tensors[1].stride() if own == shape else _expanded_strides(own, tensors[1].stride(), shape)
     if len(tensors) > 2:
         own, state = tuple(tensors[2].shape), shape[:dim] + shape[dim + 1 :]
         if own != state and _broadcast(state, own) != state:
             return None
         initial = _initial_strides(own, tensors[2].stride(), shape, dim)
-
-    launch, empty, dtype, is_indexed = _general_kernel(settings, dtypes, device, rank)
-    dense = dense_strides(shape)
-    values = empty(shape, dense, dtype)
-    indices = empty(shape, dense, torch.int64) if is_indexed else None
-    # Those of the input, the gate, the initial state, the indices and the target: 0 where there is none.
-    addresses = (*(*found[1], 0, 0)[:3], 0 if indices is None else indices.data_ptr(), values.data_ptr())
-    launch(addresses, shape, input.stride() + dense + gate + initial, dim, settings.reverse, size)
-    return values if indices is None else (values, indices)
+    return gate + initial
 
 
 @functools.lru_cache(1024)
 def _general_kernel(
     settings: Settings, dtypes: tuple[torch.dtype, ...], device: torch.device, rank: int
-) -> tuple[Callable[..., None], Callable[..., torch.Tensor], torch.dtype, bool]:
-    """What launches it, what allocates a result, that result's dtype, and whether there are indices too."""
+) -> tuple[Callable[..., None], Callable[..., torch.Tensor], torch.dtype, bool, Shape]:
+    """Its launcher and allocator, the dtype, whether there are indices, and a 0 for each absent input."""
     dtype = result_dtype(settings.name, dtypes, settings.dtype)
     rule, (input, gate, initial) = (
         _rule(settings, dtype, len(dtypes)),
@@ -145,7 +154,7 @@ def _general_kernel(
     )
     elements = Operands(input, Element(dtype), gate, initial)
     launch = _launcher(device.type == "cpu").General(rule, elements, device, rank).run
-    return launch, quick_empty(device), dtype, rule.indexed
+    return launch, quick_empty(device), dtype, rule.indexed, (0,) * (3 - len(dtypes))
 
 
 @dataclass(frozen=True)
