@@ -135,7 +135,7 @@ def test_each_submission_costs_only_its_own_row(sheet):
         (sheet.parent / "class" / name).write_bytes(content)
     with zipfile.ZipFile(sheet.parent / "class" / "zipped.zip", "w") as archive:
         archive.writestr(
-            "work/sheet.ipynb",
+            "homework/sheet.ipynb",
             json.dumps(json.loads(notebook("!pip install x", DEFINITION, "1 / 0", ANSWER))),
         )
 
@@ -148,9 +148,9 @@ def test_each_submission_costs_only_its_own_row(sheet):
         "endless.ipynb": ("out of time", "missing"),
         "greedy.ipynb": ("out of memory", "missing"),
         "own cases.ipynb": ("graded", "wrong value"),
-        "zipped.zip/work/sheet.ipynb": ("graded", "passed"),
+        "zipped.zip/homework/sheet.ipynb": ("graded", "passed"),
     }
-    assert "ZeroDivisionError" in grades.notes["zipped.zip/work/sheet.ipynb"]
+    assert "ZeroDivisionError" in grades.notes["zipped.zip/homework/sheet.ipynb"]
 
 
 @pytest.mark.slow

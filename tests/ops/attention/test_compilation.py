@@ -16,7 +16,7 @@ from kernellab.ops.attention.problem import SDPA, Options
 from kernellab.runtime.gpu import limits
 from kernellab.runtime.layout import Layout, dense_strides
 from kernellab.runtime.plans import Call
-from tests.compiling import compiled_to_fit
+from tests.compiling import compiled_to_fit, each_card
 
 pytestmark = pytest.mark.triton
 
@@ -72,7 +72,7 @@ def test_every_tile_fits_every_card(name, columns, dtype, capability):
         compiled(capability, name, size, columns, dtype, *options)
 
 
-@pytest.mark.parametrize("capability", limits.SHARED_BYTES)
+@each_card(90)
 def test_the_lister_of_tiles_compiles(capability):
     from kernellab.ops.attention.gpu.launch import LISTER
 
