@@ -20,6 +20,8 @@ def describe_cliffs(rows: Sequence[Row]) -> str:
         behind = _beyond([(1 / speedup, row) for row in large if (speedup := row.speedup())], BEHIND_TORCH)
         # Attention is bound by arithmetic, so its memory floor points at nothing.
         cliffs = {"floor": (far, NEAR_FLOOR, "the floor")} if group != "attention" else {}
+        if sectors := [(ratio, row) for row in large if (ratio := row.over_sector_floor())]:
+            cliffs["sector floor"] = (_beyond(sectors, NEAR_FLOOR), NEAR_FLOOR, "the sector floor")
         cliffs["torch"] = (behind, BEHIND_TORCH, "torch's time")
         counts = [f"{len(found)} over {limit} times {what}" for found, limit, what in cliffs.values()]
         lines.append(f"{group}: {', '.join([counted(len(large), 'large row'), *counts])}.")

@@ -118,6 +118,14 @@ class _Race:
             self.outcomes[name] = _untimed(name, error)
             self.running = [other for other in self.running if other != name]
 
+    def sector_floor_us(self, trial: Trial) -> float | None:
+        if self.setup.device.type == "cuda" and not (
+            self.workload.backward or "attention" in self.workload.op
+        ):
+            with suppress(torch.OutOfMemoryError):  # The row can be timed all the same.
+                return rounded(trial.sector_bytes() / self.setup.bandwidth_gbs / 1e3)
+        return None
+
     def row(self, least_bytes: int, timings: Mapping[str, Timing], errors: Mapping[str, Exception]) -> Row:
         outcomes = self.outcomes | {name: _untimed(name, error) for name, error in errors.items()}
         for name, timing in timings.items():
@@ -142,9 +150,11 @@ def _on_one_shape(race: _Race) -> Row:
         race.check(name, trial)
     if OURS in race.running:
         race.check(OURS, trial)  # Unlike the first call, this one runs the plan that will be timed.
+    sector_floor_us = race.sector_floor_us(trial)
     trial.drop_reference()
     calls = {name: trial.bind(race.function(name, trial)) for name in race.running}
-    return race.row(trial.least_bytes, *take_turns(calls, race.setup.device, race.setup.seconds))
+    row = race.row(trial.least_bytes, *take_turns(calls, race.setup.device, race.setup.seconds))
+    return replace(row, sector_floor_us=sector_floor_us)
 
 
 def _on_new_shapes(race: _Race) -> Row:

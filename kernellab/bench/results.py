@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _TIMING_COLUMNS = [field.name for field in dataclass_fields(Timing)]
 _TEXT_COLUMNS = ["name", "group", "op", "contender", "status", "reason", "path"]
 _FIGURE_COLUMNS = [*_TIMING_COLUMNS, "speedup", "floor_us", "floor_share", "least_bytes", "launches"]
+_FIGURE_COLUMNS += ["sector_floor_us"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +91,7 @@ def _frame_lines(row: Row, columns: dict[str, str]) -> list[dict[str, Any]]:
     if row.status != "ok":
         return [common | {"contender": "", "status": row.status, "reason": row.reason}]
     common |= {"floor_us": row.floor_us, "least_bytes": row.least_bytes, "launches": row.launches}
+    common["sector_floor_us"] = row.sector_floor_us
     return [
         common
         | {"contender": name, "status": measurement.status, "reason": measurement.reason}

@@ -41,6 +41,8 @@ class Row(Record):
     """The path that kernellab chose."""
     launches: Natural = 0
     contenders: Mapping[str, Measurement] = field(default_factory=dict)
+    sector_floor_us: Amount | None = None
+    """The floor in whole sectors. Only on a GPU, and not for attention, gradients or ever new shapes."""
 
     @property
     def passed(self) -> bool:
@@ -58,6 +60,11 @@ class Row(Record):
         """The floor over the contender's time: 1 is the speed of a copy. None unless it was right."""
         timing = self._credited(contender)
         return self.floor_us / timing.us if timing else None
+
+    def over_sector_floor(self) -> float | None:
+        """Kernellab's time over the sector floor. None unless it was right, and there is such a floor."""
+        timing = self._credited(OURS)
+        return timing.us / self.sector_floor_us if timing and self.sector_floor_us else None
 
     def bar_us(self) -> float | None:
         """The time that a row of ever new shapes should stay within. None unless torch was timed on one."""

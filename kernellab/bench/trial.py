@@ -12,6 +12,7 @@ from kernellab.bench.comparison import difference, has_nan
 from kernellab.bench.contenders import Function
 from kernellab.bench.devices import is_out_of_memory
 from kernellab.bench.poison import PoisonedAllocations
+from kernellab.bench.sectors import sector_bytes
 from kernellab.bench.timing import synchronize
 from kernellab.interop.describing import tensors_in
 from kernellab.ops.operation import Operation, Restated
@@ -47,6 +48,11 @@ class Trial:
             self._cotangents = [_cotangent(output.detach()) for output in _differentiable(self._expected)]
             self._expected = self._with_gradients(self._expected)
         self._stale = self._in_place
+
+    def sector_bytes(self) -> int:
+        """Of the forward pass. It needs the reference."""
+        written = self._written_argument()
+        return sector_bytes(self._workload.op, *self.call, self._expected if written is None else written)
 
     def expects_nan(self) -> bool:
         return any(map(has_nan, tensors_in(self._expected)))

@@ -33,7 +33,7 @@ FIGURES: dict[str, Callable[[torch.device], Figures]] = {
 SECONDS = {"cuda": 0.3, "cpu": 1.5}
 """For each row of the suite. A shared CPU needs longer to even out."""
 _RANDOM_ROWS = {"cuda": 300, "cpu": 150}
-_RANDOM_SEED = 101
+_RANDOM_SEED = 202
 
 
 class Race(NamedTuple):

@@ -205,15 +205,23 @@ def _random(rows: Sequence[Row]) -> Cells:
             "Median": _mean(speedups, statistics.median),
             "Large rows": str(len(large)),
             "Their time over the floor": _mean(floors),
-            f"Within {NEAR_FLOOR}× of the floor": (
-                str(sum(ratio <= NEAR_FLOOR for ratio in floors)) if floors else NOTHING
-            ),
+            f"Within {NEAR_FLOOR}× of the floor": _near(floors),
+            "Of the sector floor": _near(_over_sector_floor(rows)),
             f"Over {BEHIND_TORCH}× torch's time": (
                 f"{len(behind)} (at most {max(behind):.2f}×)" if behind else "0"
             ),
         }
 
-    return _columns([line(*pair) for pair in _by_group(rows).items()])
+    groups = {
+        **_by_group(rows),
+        "all but attention": [row for row in rows if row.workload.group != "attention"],
+    }
+    return _columns([line(*pair) for pair in groups.items()])
+
+
+def _near(ratios: Sequence[float]) -> str:
+    count = sum(ratio <= NEAR_FLOOR for ratio in ratios)
+    return f"{count} ({count / len(ratios):.0%})" if ratios else NOTHING
 
 
 def _hard(rows: Sequence[Row]) -> Cells:
@@ -222,6 +230,7 @@ def _hard(rows: Sequence[Row]) -> Cells:
         **{name: [_time(row, name) for row in rows] for name in (OURS, TORCH)},
         "Speed-up": [_mean([row.speedup()]) for row in rows],
         "Time over the floor": [_mean(_over_floor([row], OURS)) for row in rows],
+        "Over the sector floor": [_mean(_over_sector_floor([row])) for row in rows],
         "Why": [_plain(str(row.workload.labels.get("why", ""))) for row in rows],
     }
 
@@ -233,6 +242,11 @@ def _over_floor(rows: Sequence[Row], contender: str) -> list[float]:
     """Of the large rows. Attention's time goes into arithmetic, so the memory floor says nothing of it."""
     large = [row for row in rows if row.floor_us >= LARGE_FLOOR_US and "attention" not in row.workload.op]
     return [1 / share for row in large if (share := row.floor_share(contender))]
+
+
+def _over_sector_floor(rows: Sequence[Row]) -> list[float]:
+    """Of the same large rows."""
+    return [ratio for row in rows if row.floor_us >= LARGE_FLOOR_US and (ratio := row.over_sector_floor())]
 
 
 def _time(row: Row, contender: str, field: str = "us") -> str:

@@ -82,13 +82,17 @@ def test_rows_off_the_suite_have_tables_of_their_own():
     runs = {
         "new-shapes-cpu": results(fresh("met", 30), fresh("over", 31)),
         "random-cpu": scans(row("a", 50), row("b", 125), row("c", timed(1, status="wrong"), floor_us=1)),
+        "random-h100": scans(replace(row("stepped", 200), sector_floor_us=150)),
         "hard-cpu": results(row("odd", 200, why="sectors")),
     }
     tables = {name: make() for name, make in Stored(runs, {}).tables().items()}
     assert "| CPU | met | 30.0 | 10.0 | 30.0 | 5.0 | – |" in tables["new-shapes"]
     assert "| over | 31.0 | 10.0 | 30.0 (missed) | 5.0 | – |" in tables["new-shapes-cpu"]
-    assert "| scan | 2 of 3 | 1.26× | 1.40× | 2 | 1.58× | 1 | 1 (at most 1.25×) |" in tables["random"]
-    assert "| odd | 200 | 100 | 0.50× | 4.00× | sectors |" in tables["hard"]
+    assert (
+        "| scan | 2 of 3 | 1.26× | 1.40× | 2 | 1.58× | 1 (50%) | – | 1 (at most 1.25×) |" in tables["random"]
+    )
+    assert "| 1 | 4.00× | 0 (0%) | 1 (100%) |" in tables["random-h100"]
+    assert "| odd | 200 | 100 | 0.50× | 4.00× | – | sectors |" in tables["hard"]
     assert tables["summary"].splitlines()[2:] == ["| small calls, no shape twice | 0.33× | 0.33× |"]
     assert "Abacus, 2 threads, copying at 10 GB/s | torch 2.11 |" in tables["machines"]
 
