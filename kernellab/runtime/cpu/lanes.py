@@ -7,7 +7,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from kernellab.runtime.cpu import vector_math
@@ -68,42 +67,27 @@ def larger(typing: Any, left: Any, right: Any) -> Any:
 
 
 def _folding(combine: Callable[[Vector, Vector], Vector]) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        vector = Vector(builder, value)
-        while half := vector.lanes // 2:
-            vector = combine(vector.shuffled(range(half)), vector.shuffled(range(half, 2 * half)))
-        return vector.lane(0)
+    """A butterfly: each lane is combined with the one 8 away, then 4 away, and so on down to `period`."""
 
-    return emitting(types.float32(_lanes), emit)
+    def fold(period: Vector, value: Vector) -> Vector:
+        for distance in (8, 4, 2, 1):
+            partners = value.shuffled([lane ^ distance for lane in range(WIDTH)])
+            value = where(period <= distance, combine(value, partners), value)
+        return value
+
+    return _of_vectors(fold, types.float32, _lanes)
 
 
 @intrinsic
-def largest_lane(typing: Any, value: Any) -> Any:
+def largest_of_every(typing: Any, period: Any, value: Any) -> Any:
+    """Each lane gets the largest of all that are a multiple of `period` away, which is a power of two."""
     return _folding(_larger)
 
 
 @intrinsic
-def sum_of_lanes(typing: Any, value: Any) -> Any:
+def sum_of_every(typing: Any, period: Any, value: Any) -> Any:
+    """The same for their sum."""
     return _folding(operator.add)
-
-
-@intrinsic
-def sums_of_lanes(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """`sum_of_lanes` of four vectors, in the same order and with a third of the shuffles."""
-
-    def halved(left: Vector, right: Vector, run: int) -> Vector:
-        """Both hold runs of lanes. Each run's upper half is added to its lower half."""
-        lower = [lane for lane in range(2 * left.lanes) if lane % run < run // 2]
-        return left.shuffled(lower, right) + left.shuffled([lane + run // 2 for lane in lower], right)
-
-    def emit(builder: Any, *values: Any) -> Any:
-        a, b, c, d = (Vector(builder, value) for value in values)
-        sums = halved(halved(a, b, WIDTH), halved(c, d, WIDTH), WIDTH // 2)
-        for run in (WIDTH // 4, WIDTH // 8):
-            sums = halved(sums.shuffled(range(2 * run)), sums.shuffled(range(2 * run, 4 * run)), run)
-        return cgutils.pack_array(builder, [sums.lane(at) for at in range(4)])
-
-    return emitting(types.UniTuple(types.float32, 4)(*[_lanes] * 4), emit)
 
 
 @intrinsic

@@ -28,7 +28,7 @@ def test_few_queries_take_dot_products(queries):
     torch.testing.assert_close(weights, torch.tensor([score, 0]).softmax(0).expand(queries, 2))
 
 
-@pytest.mark.parametrize("queries", [1, 2, 3, QUERY_TILE + 1, QUERY_TILE + 3])
+@pytest.mark.parametrize("queries", [1, 2, 3, 5, FEW_QUERIES, QUERY_TILE + 1, QUERY_TILE + 7])
 @pytest.mark.parametrize(("keys", "dim"), [(1, 16), (16, 7), (97, 40), (211, 80), (112, 128)])
 def test_few_queries(queries, keys, dim):
     tensors = dense("cpu", queries, keys, dim, heads=2)

@@ -15,7 +15,7 @@ import numpy as np
 
 from kernellab.ops.attention.cpu.kernels import LOG2_E, SCORE_BYTES, as_floats, score
 from kernellab.ops.attention.cpu.plan import KEY_TILE, QUERY_BLOCK, QUERY_TILE
-from kernellab.ops.attention.cpu.products import multiply
+from kernellab.ops.attention.cpu.products import multiply, multiply_by_queries
 from kernellab.ops.attention.cpu.tiles import (
     LINE,
     Matrix,
@@ -26,9 +26,11 @@ from kernellab.ops.attention.cpu.tiles import (
     fill,
     find_head,
     from_row,
+    lanes_for,
     matrix,
     packed,
     padded_bytes,
+    read_rows,
     read_transposed,
     visible_keys,
     write_row,
@@ -103,30 +105,26 @@ def _query_gradients(
 
     addresses, strides = call.addresses, call.strides
     for row in range(0, queries, QUERY_TILE):
-        rows, token, columns = (
-            min(QUERY_TILE, queries - row),
-            start + row,
-            gradient_columns + row * value_width,
-        )
+        rows, token = min(QUERY_TILE, queries - row), start + row
+        lanes, columns = lanes_for(rows), gradient_columns + row * value_width
         source = matrix(addresses.query, strides.query, sequence, number, token)
         read_transposed(query_columns + row * width, query_rows + row * width, source, rows, dim, kind)
         source = matrix(addresses.output_gradient, strides.output_gradient, sequence, number, token)
         read_transposed(columns, gradient_rows + row * value_width, source, rows, value_dim, kind)
         source = matrix(addresses.output, strides.output, sequence, number, token)
-        read_transposed(outputs, outputs + QUERY_TILE * value_width, source, rows, value_dim, kind)
-        delta = splat(0)
-        for offset in range(0, value_dim * LINE, LINE):
-            delta = delta + load(columns + offset) * load(outputs + offset)
-        store(deltas + 4 * row, delta)
-        store(row_maxes + 4 * row, splat(0))
-        store(log_sums + 4 * row, splat(np.inf))
+        read_rows(outputs, source, rows, value_dim, kind)
+        # Delta is the diagonal of O @ dO.T. Summed just as dP is, it cancels exactly where one weight is 1.
+        multiply_by_queries(
+            packed(weights, 4 * lanes), packed(outputs, value_width), columns, rows, value_dim
+        )
         statistics = matrix(addresses.statistics, strides.statistics, sequence, number, token)
-        for lane in range(rows):
-            place = from_row(statistics, lane).address
+        for lane in range(QUERY_TILE):
+            whose = min(lane & (lanes - 1), rows - 1)
+            place = from_row(statistics, whose).address
+            pointer(deltas, np.float32)[row + lane] = pointer(weights, np.float32)[whose * lanes + whose]
             pointer(row_maxes, np.float32)[row + lane] = pointer(place, np.float32)[0]
-            pointer(log_sums, np.float32)[row + lane] = pointer(place + statistics.column_bytes, np.float32)[
-                0
-            ]
+            place += statistics.column_bytes
+            pointer(log_sums, np.float32)[row + lane] = pointer(place, np.float32)[0]
     fill(query_sums, queries * width, 0)
 
     boost, drops = splat(np.float32(call.terms.boost)), call.terms.drop_below
@@ -147,9 +145,10 @@ def _query_gradients(
             keys, values = from_row(all_keys, skipped), from_row(all_values, skipped)
             query = packed(query_rows + row * width, width)
             gradient = packed(gradient_rows + row * value_width, value_width)
-            score(call, packed(weights, LINE), keys, query.address, query_columns + row * width, head, tile)
-            by_column = packed(gradient_columns + row * value_width, LINE)
-            multiply(packed(score_gradients, LINE), values, by_column, tile.keys, value_dim, False)
+            pitch = 4 * lanes_for(rows)
+            p, ds = packed(weights, pitch), packed(score_gradients, pitch)
+            score(call, p, keys, query_columns + row * width, head, tile)
+            multiply_by_queries(ds, values, gradient_columns + row * value_width, tile.keys, value_dim)
             if drops:
                 draw_kept(call, kept, sequence, number, tile)
             row_max, log_sum, delta = (
@@ -157,25 +156,16 @@ def _query_gradients(
                 load(log_sums + 4 * row),
                 load(deltas + 4 * row),
             )
-            for offset in range(0, tile.keys * LINE, LINE):
+            for offset in range(0, tile.keys * pitch, LINE):
                 weight = exp2((load(weights + offset) - row_max) * splat(LOG2_E) - log_sum)
                 keep = load(kept + offset) if drops else splat(1)
                 store(weights + offset, weight * keep)
                 store(
                     score_gradients + offset, weight * (load(score_gradients + offset) * keep * boost - delta)
                 )
-            multiply(
-                from_row(value_sums, tile.first_key), packed(weights, LINE), gradient, tile.keys, rows, True
-            )
-            multiply(
-                from_row(key_sums, tile.first_key),
-                packed(score_gradients, LINE),
-                query,
-                tile.keys,
-                rows,
-                True,
-            )
-            by_query = Matrix(score_gradients, 4, LINE)
+            multiply(from_row(value_sums, tile.first_key), p, gradient, tile.keys, rows, True)
+            multiply(from_row(key_sums, tile.first_key), ds, query, tile.keys, rows, True)
+            by_query = Matrix(score_gradients, 4, pitch)
             multiply(packed(query_sums + row * width, width), by_query, keys, rows, tile.keys, True)
 
     target = matrix(addresses.query_gradient, strides.query_gradient, sequence, number, start)

@@ -1,7 +1,8 @@
 """FlashAttention-2's forward pass on the CPU (Dao 2023, arXiv:2307.08691, algorithm 1).
 
 Scores are kept transposed, a vector for each key with a lane for each of 16 queries. So the softmax never
-sums across lanes, and only the queries have to be transposed. A lone query's scores lie side by side instead.
+sums across lanes, and only the queries have to be transposed. With 8 queries or fewer, a vector holds
+their scores for 2 to 16 keys, so that no more than half of its lanes are idle.
 
 Each thread is started once, and then claims items from a shared counter; an item's result does not depend on
 who computes it. `call` is the record that `plan.CALL` describes.
@@ -14,14 +15,13 @@ import numpy as np
 
 from kernellab.ops.attention.cpu.plan import (
     CALL,
-    FEW_QUERIES,
     FLOAT32,
     KEY_TILE,
     NO_MASK,
     QUERY_BLOCK,
     QUERY_TILE,
 )
-from kernellab.ops.attention.cpu.products import multiply, multiply_by_dots
+from kernellab.ops.attention.cpu.products import multiply, multiply_by_queries
 from kernellab.ops.attention.cpu.tiles import (
     LINE,
     Matrix,
@@ -34,6 +34,7 @@ from kernellab.ops.attention.cpu.tiles import (
     find_head,
     find_span,
     from_row,
+    lanes_for,
     matrix,
     packed,
     padded_bytes,
@@ -48,11 +49,11 @@ from kernellab.runtime.cpu.lanes import (
     exp2,
     from_lane,
     larger,
-    largest_lane,
+    largest_of_every,
     load,
     splat,
     store,
-    sum_of_lanes,
+    sum_of_every,
 )
 from kernellab.runtime.cpu.memory import pointer
 
@@ -119,10 +120,7 @@ def attend(call: Any, sums: Any, scratch: int, head: Any, sequence: int, number:
     query = matrix(call.addresses.query, call.strides.query, sequence, number, start)
     for row in range(0, queries, QUERY_TILE):
         rows = min(QUERY_TILE, queries - row)
-        if rows <= FEW_QUERIES:
-            read_rows(query_rows, from_row(query, row), rows, dim, call.kind)
-        else:
-            read_transposed(transposed + row * width, query_rows, from_row(query, row), rows, dim, call.kind)
+        read_transposed(transposed + row * width, query_rows, from_row(query, row), rows, dim, call.kind)
         store(row_maxes + 4 * row, splat(_LOWEST))
         store(row_sums + 4 * row, splat(0))
         begin, stop = visible_keys(head, first + row, rows)
@@ -143,13 +141,12 @@ def attend(call: Any, sums: Any, scratch: int, head: Any, sequence: int, number:
             tile = Tile(first + row, rows, column + skipped, min(count, stop - column) - skipped)
             if tile.keys <= 0:
                 continue
-            weights = packed(scores, 4 if rows == 1 and not call.terms.drop_below else LINE)
-            # `query_rows` still holds the last tile, which alone can have few queries.
-            score(call, weights, from_row(keys, skipped), query_rows, transposed + row * width, head, tile)
+            weights = packed(scores, 4 * lanes_for(rows))
+            score(call, weights, from_row(keys, skipped), transposed + row * width, head, tile)
             _online_softmax(weights, tile.keys, row_maxes + 4 * row, row_sums + 4 * row, decays)
             if call.terms.drop_below:
                 draw_kept(call, kept, sequence, number, tile)
-                for offset in range(0, tile.keys * LINE, LINE):
+                for offset in range(0, tile.keys * weights.row_bytes, LINE):
                     store(scores + offset, load(scores + offset) * load(kept + offset))
             target, has_earlier = outputs + row * value_width, column > begin
             for lane in range(rows if has_earlier else 0):
@@ -223,16 +220,16 @@ def _online_softmax(scores: Any, keys: int, row_maxes: int, row_sums: int, decay
     new_max = max(row_max, max(S))    P = exp(S - new_max)    decay = exp(row_max - new_max)
     row_sum = row_sum * decay + sum(P)
     """
-    first, stop, is_lone = scores.address, scores.address + keys * scores.row_bytes, scores.row_bytes != LINE
+    first, stop, lanes = scores.address, scores.address + keys * scores.row_bytes, scores.row_bytes >> 2
     new_max = row_max = load(row_maxes)
     for place in range(first, stop, LINE):
         new_max = larger(load(place), new_max)
-    new_max, total = splat(largest_lane(new_max)) if is_lone else new_max, splat(0)
+    new_max, total = largest_of_every(lanes, new_max) if lanes < QUERY_TILE else new_max, splat(0)
     for place in range(first, stop, LINE):
         weights = exp2((load(place) - new_max) * splat(LOG2_E))
         store(place, weights)
         total = total + weights
-    total = splat(sum_of_lanes(total)) if is_lone else total
+    total = sum_of_every(lanes, total) if lanes < QUERY_TILE else total
     decay = exp2((row_max - new_max) * splat(LOG2_E))
     store(row_maxes, new_max)
     store(row_sums, load(row_sums) * decay + total)
@@ -254,23 +251,26 @@ def as_floats(call: Any, copy: int, source: Any, remaining: int, rows: int, dim:
 
 
 @routine
-def score(call: Any, scores: Any, keys: Any, query_rows: int, transposed: int, head: Any, tile: Any) -> None:
-    """`K @ Q.T * scale + mask`, with -inf outside the head's band, and in spare lanes if queries are few."""
-    first, dim, scale = scores.address, call.sizes.dim, np.float32(call.terms.scale)
-    if tile.queries <= FEW_QUERIES:
-        fill(first, tile.keys * scores.row_bytes, -np.inf)
-        queries = packed(query_rows, padded_bytes(dim))
-        multiply_by_dots(scores, keys, queries, tile.keys, tile.queries, dim, scale)
-    else:
-        multiply(scores, keys, packed(transposed, LINE), tile.keys, dim, False)
-        for place in range(first, first + tile.keys * LINE, LINE):
-            store(place, load(place) * splat(scale))
+def score(call: Any, scores: Any, keys: Any, transposed: int, head: Any, tile: Any) -> None:
+    """`K @ Q.T * scale + mask`, with -inf outside the head's band, and after the last key."""
+    stop, lanes = from_row(scores, tile.keys).address, scores.row_bytes >> 2
+    multiply_by_queries(scores, keys, transposed, tile.keys, call.sizes.dim)
+    for place in range(scores.address, stop, LINE):
+        store(place, load(place) * splat(np.float32(call.terms.scale)))
+    if tile.keys * lanes % QUERY_TILE:
+        store(stop, splat(-np.inf))
     if call.mask_kind != NO_MASK:
         apply_mask(scores, head.mask, tile, call.mask_kind)
     # Key k of the tile is seen by the lanes from `k - highest` to `k - lowest`.
     corner = tile.first_key - tile.first_query
     lowest, highest = head.band.lowest - corner, head.band.highest - corner
     for key in range(max(highest + 1, 0), tile.keys):
-        store(first + key * LINE, from_lane(key - highest, load(first + key * LINE), splat(-np.inf)))
+        _hide(from_row(scores, key).address, 0, min(key - highest, lanes))
     for key in range(min(lowest + tile.queries - 1, tile.keys)):
-        store(first + key * LINE, from_lane(key - lowest + 1, splat(-np.inf), load(first + key * LINE)))
+        _hide(from_row(scores, key).address, key - lowest + 1, lanes)
+
+
+@helper
+def _hide(place: int, first_lane: int, stop_lane: int) -> None:
+    scores = load(place)
+    store(place, from_lane(first_lane, from_lane(stop_lane, scores, splat(-np.inf)), scores))

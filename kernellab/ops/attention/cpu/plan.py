@@ -25,8 +25,8 @@ QUERY_BLOCK = 16 * QUERY_TILE
 """The most queries that share one copy of each tile of keys."""
 KEY_TILE = 96
 """Keys that stay in the cache while a block's tiles of queries pass over them."""
-FEW_QUERIES = 3
-"""Up to this many in a tile, each score is a dot product of its own."""
+FEW_QUERIES = QUERY_TILE // 2
+"""Up to this many in a tile, a vector holds their scores for several keys."""
 
 FLOAT32, FLOAT16, BFLOAT16, BOOL, NO_MASK = range(5)
 _KINDS = {

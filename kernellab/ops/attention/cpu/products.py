@@ -6,16 +6,14 @@ Only a left factor may have gaps between its columns.
 import itertools
 from typing import Any
 
-import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernellab.ops.attention.cpu.tiles import LINE, Matrix, from_row, packed
-from kernellab.runtime.cpu.jit import helper, routine
-from kernellab.runtime.cpu.lanes import WIDTH, from_lane, load, splat, sums_of_lanes
-from kernellab.runtime.cpu.memory import pointer
-from kernellab.runtime.cpu.vectors import FLOAT, INT64, Vector, moved
+from kernellab.runtime.cpu.jit import routine
+from kernellab.runtime.cpu.lanes import WIDTH
+from kernellab.runtime.cpu.vectors import FLOAT, INT64, Vector, moved, where
 
 _MOST_VECTORS = 4
 
@@ -95,34 +93,73 @@ def multiply(target: Matrix, left: Matrix, right: Matrix, rows: int, depth: int,
             row += _multiply_block(rows - row, vectors, matrices, depth, adding)
 
 
-@helper
-def _rest(address: int, lanes: Any) -> Any:
-    """A row's last `lanes` numbers. What follows them may be anything."""
-    return from_lane(lanes, splat(0), load(address))
+def _sums_of_runs(vectors: list[Vector], run: int) -> list[Vector]:
+    """The sum of every `run` neighbouring lanes, in order. Each step adds a run's upper half to its lower."""
+    while run > 1:
+        lanes, run = vectors[0].lanes * min(len(vectors), 2), run // 2
+        lower = [lane for lane in range(lanes) if not lane & run]
+        vectors = [
+            left.shuffled(lower, right) + left.shuffled([lane + run for lane in lower], right)
+            for left, right in zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        ]
+    return vectors
+
+
+def _emit_dots(
+    builder: Any, rows: int, run: int, target: Any, left: Any, last: Any, right: Any, depth: Any
+) -> None:
+    """Each step repeats a `run` of a row of `left` for every query, and meets one vector of `right`."""
+    starts = [
+        moved(
+            builder,
+            left.address,
+            builder.select(builder.icmp_signed("<", last, row), last, row),
+            left.row_bytes,
+        )
+        for row in map(INT64, range(rows))
+    ]
+    sums = [cgutils.alloca_once_value(builder, Vector.of(builder, FLOAT, [0] * WIDTH).value) for _ in starts]
+    columns = [lane % run for lane in range(WIDTH)]
+
+    def add_products(step: Any, exists: Vector | None = None) -> None:
+        queries = Vector.loaded(builder, moved(builder, right, step, INT64(LINE)), FLOAT, WIDTH)
+        for start, total in zip(starts, sums, strict=True):
+            factor = Vector.loaded(builder, moved(builder, start, step, INT64(4 * run)), FLOAT, run).shuffled(
+                columns
+            )
+            factor = where(exists, factor, 0) if exists else factor
+            builder.store((factor * queries + Vector(builder, builder.load(total))).value, total)
+
+    steps, rest = builder.udiv(depth, INT64(run)), builder.urem(depth, INT64(run))
+    with cgutils.for_range(builder, steps) as loop:
+        add_products(loop.index)
+    with builder.if_then(cgutils.is_not_null(builder, rest)):  # What follows a row may be anything.
+        add_products(steps, Vector.of(builder, INT64, columns) < Vector.repeated(builder, rest, WIDTH))
+    for at, dots in enumerate(_sums_of_runs([Vector(builder, builder.load(total)) for total in sums], run)):
+        dots.store(builder.add(target.address, INT64(at * LINE)))
+
+
+@intrinsic
+def _dot_block(typing: Any, target: Any, left: Any, last: Any, right: Any, depth: Any) -> Any:
+    """Does 8 rows, or 4 if registers are few, and gives how many. Those after the `last` repeat it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, left = (Matrix(*cgutils.unpack_tuple(builder, matrix)) for matrix in arguments[:2])
+        rows = 8 if _most_sums(context) >= 8 else 4
+        for lanes in (1, 2, 4, 8):
+            with builder.if_then(builder.icmp_signed("==", target.row_bytes, INT64(4 * lanes))):
+                _emit_dots(builder, rows, WIDTH // lanes, target, left, *arguments[2:])
+        return INT64(rows)
+
+    return types.int64(target, left, types.int64, types.int64, types.int64), generate
 
 
 @routine
-def multiply_by_dots(
-    target: Matrix, left: Matrix, right: Matrix, rows: int, columns: int, depth: int, factor: Any
-) -> None:
-    """`left @ right.T * factor`, for too few `columns` to fill lanes. `right` is padded with zeros."""
-    whole, lanes = depth // WIDTH * LINE, np.float32(depth % WIDTH)
-    # Four rows at once share their loads and their sums across lanes. The last may be done more than once.
-    for row in range(0, rows, 4):
-        four = row, min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
-        a, b = from_row(left, four[0]).address, from_row(left, four[1]).address
-        c, d = from_row(left, four[2]).address, from_row(left, four[3]).address
-        for column in range(columns):
-            other = from_row(right, column).address
-            of_a = of_b = of_c = of_d = splat(0)
-            for offset in range(0, whole, LINE):
-                shared = load(other + offset)
-                of_a, of_b = of_a + load(a + offset) * shared, of_b + load(b + offset) * shared
-                of_c, of_d = of_c + load(c + offset) * shared, of_d + load(d + offset) * shared
-            if lanes:
-                shared = load(other + whole)
-                of_a, of_b = of_a + _rest(a + whole, lanes) * shared, of_b + _rest(b + whole, lanes) * shared
-                of_c, of_d = of_c + _rest(c + whole, lanes) * shared, of_d + _rest(d + whole, lanes) * shared
-            sums = sums_of_lanes(of_a, of_b, of_c, of_d)
-            for at in range(4):
-                pointer(from_row(target, four[at]).address, np.float32)[column] = sums[at] * factor
+def multiply_by_queries(target: Matrix, left: Matrix, transposed: int, rows: int, depth: int) -> None:
+    """`left @ queries.T`, for a tile of queries that `read_transposed` laid out. `target` holds scores."""
+    if target.row_bytes == LINE:
+        multiply(target, left, packed(transposed, LINE), rows, depth, False)
+        return
+    row = 0
+    while row < rows:
+        row += _dot_block(from_row(target, row), from_row(left, row), rows - 1 - row, transposed, depth)

@@ -11,7 +11,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernellab.ops.attention.cpu.plan import BFLOAT16, BOOL, CALL, FLOAT16, FLOAT32, KEY_TILE, QUERY_TILE
+from kernellab.ops.attention.cpu.plan import (
+    BFLOAT16,
+    BOOL,
+    CALL,
+    FEW_QUERIES,
+    FLOAT16,
+    FLOAT32,
+    KEY_TILE,
+    QUERY_TILE,
+)
 from kernellab.ops.attention.operands import DROPOUT_BITS, MIXERS, Band
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from kernellab.runtime.cpu.jit import helper, routine
@@ -155,6 +164,15 @@ def padded_bytes(columns: int) -> int:
 
 
 @helper
+def lanes_for(queries: int) -> int:
+    """How many lanes a key's scores take: the tile's queries, rounded up to a power of two."""
+    lanes = QUERY_TILE if queries > FEW_QUERIES else 1
+    while lanes < queries:
+        lanes *= 2
+    return lanes
+
+
+@helper
 def _element(address: int, kind: int) -> Any:
     if kind == FLOAT32:
         return pointer(address, np.float32)[0]
@@ -216,10 +234,19 @@ def fill(tile: int, size: int, value: Any) -> None:
 
 @routine
 def read_transposed(transposed: int, tile: int, source: Matrix, rows: int, columns: int, kind: int) -> None:
-    """Read up to 16 rows into `tile`, and also into `transposed`: a vector a column, with a lane a row."""
-    width = padded_bytes(columns)
+    """Read up to 16 rows into `tile`, and also into `transposed`: a vector a column, with a lane a row.
+
+    Few rows would leave most lanes idle, so then a vector has a run of 2 to 16 columns from each.
+    """
+    width, lanes = padded_bytes(columns), lanes_for(rows)
     read_rows(tile, source, rows, columns, kind)
-    fill(tile + rows * width, (QUERY_TILE - rows) * width, 0)
+    fill(tile + rows * width, (lanes - rows) * width, 0)
+    if lanes < QUERY_TILE:
+        run = LINE // lanes
+        for offset in range(0, 4 * columns, run):
+            for row in range(lanes):  # The next store overwrites all but a run of this one.
+                store(transposed + offset * lanes + row * run, load(tile + row * width + offset))
+        return
     for row in range(0, QUERY_TILE, 4):
         for column in range(0, columns, 4):
             transpose_block(
@@ -255,9 +282,9 @@ def draw_kept(call: Any, kept: int, sequence: int, head: int, tile: Tile) -> Non
     """1 for each weight of a tile that dropout keeps, and 0 for the others. The GPU draws the same."""
     seed, flags = pointer(call.seed, np.uint32), pointer(kept, np.float32)
     stream = _mix(seed[0] + call.first_head + sequence * call.sizes.heads + head)
-    drop_below = np.uint32(call.terms.drop_below)
+    drop_below, lanes = np.uint32(call.terms.drop_below), lanes_for(tile.queries)
     for key in range(tile.keys):
         column = _mix(seed[1] + tile.first_key + key)
         for lane in range(QUERY_TILE):
             bits = _mix(_mix(stream + tile.first_query + lane) ^ column)
-            flags[key * QUERY_TILE + lane] = np.uint32(bits >> (32 - DROPOUT_BITS)) >= drop_below
+            flags[key * lanes + lane] = np.uint32(bits >> (32 - DROPOUT_BITS)) >= drop_below
