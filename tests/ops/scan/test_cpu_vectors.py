@@ -33,7 +33,7 @@ def test_every_number_of_columns(name, step, how):
 
 @RULES
 def test_short_lines(name):
-    for length in (*range(2, 14), 31, 63):
+    for length in (*range(1, 18), 31, 63):
         tensor = numbers(name, 75, length)
         expected = check(name, tensor, 1)
         check(name, tensor, 1, reverse=True)
@@ -74,6 +74,16 @@ def test_a_thread_may_start_in_the_middle_of_a_dim(name, dim):
     )
     check(name, tensor, dim)
     check(name, tensor, dim, reverse=True)
+
+
+@pytest.mark.parametrize("length", [3, 17])
+def test_each_line_is_reached_from_the_one_before(length):
+    """No two dims merge, and the second thread starts in the middle of the last two."""
+    tensor = numbers("cumsum", 401, 4, length, 6, 4)[:, 1:, :, 1:, 1:]
+    check("cumsum", tensor[:2], 2)
+    tensor = tensor.movedim(2, -1)
+    assert step_of("cumsum", tensor, 4).path == ALONG
+    check("cumsum", tensor, 4)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 4])

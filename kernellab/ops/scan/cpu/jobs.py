@@ -37,6 +37,10 @@ class Job(NamedTuple):
     """From one line to the next, in the last dim that is not scanned."""
     columns: int
     """The size of that dim."""
+    wrap: Places
+    """From the end of that dim to its start, one further in the dim before."""
+    plane: int
+    """The lines in both dims."""
     streams: int
     split: Split
     totals: int
@@ -76,8 +80,19 @@ def _stride(dims: Any, dim: int) -> Any:
 
 
 @helper
-def read_job(table: int, addresses: int, target: int, itemsizes: Any) -> Any:
-    """`addresses` points to those of the input, the gate, the initial state, the indices and the totals."""
+def _other_dim(dims: Any, from_end: int) -> tuple[int, Any]:
+    """The size and the stride of a dim that is not scanned. The size is 1 if there are not so many."""
+    dim = dims.rank - from_end
+    dim -= dim <= dims.scanned
+    return dims.sizes[dim] if dim >= 0 else 1, _stride(dims, max(dim, 0))
+
+
+@helper
+def read_job(table: int, addresses: int, target: int, itemsizes: Any, is_dense: bool) -> Any:
+    """`addresses` points to those of the input, the gate, the initial state, the indices and the totals.
+
+    `is_dense` is a constant. It turns the strides along a line into constants, which removes the gathers.
+    """
     words, given = pointer(table, np.int64), pointer(addresses, np.int64)
     split = Split(words[4], words[5], words[6], words[7], words[8], words[9])
     header = Header(words[0], words[1], words[2], words[3], split)
@@ -86,11 +101,11 @@ def read_job(table: int, addresses: int, target: int, itemsizes: Any) -> Any:
     origin, direction = (length - 1, -1) if header.reverse else (0, 1)
     first = moved(Places(given[0], target, given[1], given[2], given[3]), forwards, origin)
     along = moved(Places(0, 0, 0, 0, 0), forwards, direction)
-    other = max(header.rank - (2 if header.dim == header.rank - 1 else 1), 0)
-    across, columns = _stride(dims, other), dims.sizes[other] if header.rank > 1 else 1
-    return Job(
-        first, along, length, origin, direction, across, columns, header.streams, split, given[4], dims
-    )
+    if is_dense:
+        along = Places(itemsizes.input, itemsizes.target, along.gate, along.initial, 8)
+    (columns, across), (rows, down) = _other_dim(dims, 1), _other_dim(dims, 2)
+    neighbours = across, columns, moved(down, across, -columns), rows * columns
+    return Job(first, along, length, origin, direction, *neighbours, header.streams, split, given[4], dims)
 
 
 @helper

@@ -33,7 +33,9 @@ class General:
         # The header and the dims. All of a `Split` but its width and its rows is zero here.
         self._pack = struct.Struct(f"6q{8 * (len(Split._fields) - 2)}x{5 * rank}q").pack
         self._kernel = functools.cache(
-            lambda name: _KERNEL(_compiled(name, Variant(rule, elements, across=name == "scan_columns")))
+            lambda name: _KERNEL(
+                _compiled(name, Variant(rule, elements, across=name == "scan_columns"), False)
+            )
         )
 
     def run(self, addresses: Any, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> None:
@@ -61,7 +63,7 @@ def bind(loop: Loop, device: torch.device) -> Run:
 def _bind_for(loop: Loop, threads: int) -> Run:
     lines, (threads, blocks, chunks, split) = loop.lines, loop.schedule(threads)
     name = "scan_columns" if loop.columns else "scan_chunks" if chunks > 1 else "scan_lines"
-    kernel = _compiled(name, Variant(lines.rule, lines.elements, across=bool(loop.columns)))
+    kernel = _compiled(name, Variant(lines.rule, lines.elements, across=bool(loop.columns)), loop.is_dense)
     parts, scanning = min(blocks * chunks, threads), _table(loop, split)
     summing = _table(loop, split._replace(summing=True)) if chunks > 1 else scanning
 
@@ -83,23 +85,23 @@ def _table(loop: Loop, split: Split) -> Any:
 
 
 @functools.cache
-def _compiled(name: str, variant: Variant) -> int:
+def _compiled(name: str, variant: Variant, is_dense: bool) -> int:
     """The address of one of the `kernels`, as a C function that `spread` can hand to threads."""
     SCAN = variant.constant()
 
     def scan_lines(table: int, addresses: int, target: int, start: int, stop: int) -> None:
-        kernels.scan_lines(SCAN, read_job(table, addresses, target, itemsizes(SCAN)), start, stop)
+        kernels.scan_lines(SCAN, read_job(table, addresses, target, itemsizes(SCAN), is_dense), start, stop)
         fence()
 
     def scan_chunks(table: int, addresses: int, target: int, start: int, stop: int) -> None:
-        kernels.scan_chunks(SCAN, read_job(table, addresses, target, itemsizes(SCAN)), start, stop)
+        kernels.scan_chunks(SCAN, read_job(table, addresses, target, itemsizes(SCAN), is_dense), start, stop)
         fence()
 
     def scan_columns(table: int, addresses: int, target: int, start: int, stop: int) -> None:
-        kernels.scan_columns(SCAN, read_job(table, addresses, target, itemsizes(SCAN)), start, stop)
+        kernels.scan_columns(SCAN, read_job(table, addresses, target, itemsizes(SCAN), is_dense), start, stop)
         fence()
 
     entries: dict[str, Callable[..., None]] = {
         one.__name__: one for one in (scan_lines, scan_chunks, scan_columns)
     }
-    return c_function(entries[name], f"{SCAN:x}")
+    return c_function(entries[name], f"{SCAN:x}_{is_dense}")

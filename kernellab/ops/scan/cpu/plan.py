@@ -20,8 +20,9 @@ SLICES = 4
 _MOST_SMALL = 1 << 16
 _WORK_FOR_A_THREAD = 1 << 15
 _FEW_COLUMNS = 128
+_SHORT_LINE, _SHORT_LINE_OF_EXTREMES = 64, 192
 _CACHE_LINE = 64
-_COMPACT_BYTES, _LONG_RUN_BYTES = 2 << 10, 4 << 10
+_TINY_BYTES, _COMPACT_BYTES, _LONG_RUN_BYTES = 128, 2 << 10, 4 << 10
 
 
 class Split(NamedTuple):
@@ -73,6 +74,12 @@ class Loop:
         return self.columns is not None and (self.columns.input, self.columns.target) != (1, 1)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether lines are scanned one by one, forwards and without gaps."""
+        along = self.lines.along
+        return not (self.columns or self.lines.reverse) and (along.input, along.target) == (1, 1)
+
+    @property
     def streams(self) -> bool:
         """Bypassing the cache is slow unless stores fill one cache line after another."""
         lines, itemsize = self.lines, self.lines.target.dtype.itemsize
@@ -107,6 +114,8 @@ class Loop:
             blocks = max(blocks, min(-(-blocks // even) * even, columns.size // _FEW_COLUMNS))
         width = min(-(-columns.size // (blocks * 16)) * 16, columns.size)
         rows = 16 if self.gathers or width < 2 * LANES_ACROSS else 1 if self.streams else 4
+        if not self.lines.inner and _is_short(self.lines):
+            rows = self.lines.length
         return outer * -(-columns.size // width), width, rows
 
 
@@ -131,17 +140,26 @@ def steps(path: Path[Lines], loop: Loop) -> tuple[Step, ...]:
     return Step("totals", lines.inputs, threads, read, detail), scanning
 
 
+def _is_short(lines: Lines) -> bool:
+    """Whether scanning a vector's lanes costs more than gathering a vector from several lines."""
+    if lines.rule.indexed:  # An extreme often moves early in a line. Integers take no vectors along one.
+        return lines.length < _SHORT_LINE_OF_EXTREMES and lines.target.dtype.is_floating_point
+    return lines.length < _SHORT_LINE and len(lines.rule.identity) > 1
+
+
 def _side_by_side(lines: Lines) -> Dim | None:
     """The dim in which lines had better advance together than one after another, if any."""
     along, fastest = lines.along, lines.input_fastest
     reach = lines.length * max(along.input, along.target) * lines.target.dtype.itemsize
+    if lines.inner and reach <= _TINY_BYTES and len(lines.rule.identity) == 1:
+        return None
     if lines.inner:
         wide = (dim for dim in lines.inner if dim.size >= LANES_ACROSS)
         return next(wide, lines.inner[0] if reach > _COMPACT_BYTES else None)
     if fastest is not along and fastest.size >= LANES_ACROSS and fastest.input and along.input:
         return fastest
-    is_short = lines.length < 2 * LANES_ALONG and len(lines.rule.identity) > 1
-    return lines.others[0] if is_short and lines.others and lines.others[0].size >= LANES_ACROSS else None
+    are_many = lines.others and lines.others[0].size >= LANES_ACROSS
+    return lines.others[0] if are_many and _is_short(lines) else None
 
 
 _SMALL = Guard[Lines](

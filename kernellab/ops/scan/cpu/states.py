@@ -110,7 +110,7 @@ def lanes_for(typing: Any, SCAN: Any, WANTED: Any) -> Any:
     """Complex numbers come singly. So do integers along a line, as no scan of lanes beats a cycle each."""
     variant = _VARIANTS[SCAN.literal_value]
     is_complex = any(one.dtype.is_complex for one in variant.elements if one)
-    is_quick = variant.accumulator == torch.int64 and not (variant.across or variant.rule.indexed)
+    is_quick = variant.accumulator == torch.int64 and not variant.across
     lanes = 1 if is_complex or is_quick else WANTED.literal_value
     return _emitting(types.literal(lanes), (SCAN, WANTED), lambda *_: INT64(lanes))
 
