@@ -78,6 +78,16 @@ def memcpy(typing: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
+def memset(typing: Any, target: Any, count: Any) -> Any:
+    """The C library's fill, with zeros."""
+
+    def emit(builder: Any, target: Any, count: Any) -> None:
+        cgutils.memset(builder, _cast(builder, target, _BYTE), count, 0)
+
+    return emitting(types.void(types.int64, types.int64), emit)
+
+
+@intrinsic
 def stream_line(typing: Any, target: Any, source: Any) -> Any:
     """Copy 64 bytes to an aligned cache line, without reading it into the cache. Follow with `fence`."""
 

@@ -27,12 +27,13 @@ from kernellab.ops.triangular.cpu.plan import (
     TRANSPOSER,
 )
 from kernellab.runtime.cpu.jit import helper
-from kernellab.runtime.cpu.memory import call, clear, move, pointer
+from kernellab.runtime.cpu.memory import call, clear, memset, move, pointer
 
 Body = Callable[[int, int, int, int, int, int], None]
 
 _TILE_ROWS = 64
 _TILE_COLUMNS = 64
+_LONG_RUN_BYTES = 32 << 10
 
 
 def for_each_block(table: int, addresses: int, target: int, start: int, stop: int) -> None:
@@ -98,8 +99,11 @@ def _kept(distance: int, slope: int, width: int) -> tuple[int, int]:
 
 @helper
 def zero_run(target: int, size: int) -> None:
-    if size >= 32:
-        # Aligned stores between two that are not: quicker than the C library's fill, at every size tried.
+    if size >= _LONG_RUN_BYTES:
+        # It is slow to start, but on some processors it writes cache lines without first reading them.
+        memset(target, size)
+    elif size >= 32:
+        # Aligned stores between two that are not.
         clear(target, 32)
         for at in range((target + 32) & -32, target + size - 32, 32):
             clear(at, 32)
