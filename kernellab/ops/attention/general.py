@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from kernellab.ops.attention.cpu.plan import plan_loop
+from kernellab.ops.attention.gpu.decoding.plan import plan_decoding
 from kernellab.ops.attention.gpu.plan import plan_launches
 from kernellab.ops.attention.gpu.tile_sizes import card_of
 from kernellab.ops.attention.guards import FUSED_DTYPES, MOST_TOKENS, WIDEST_HEAD
 from kernellab.ops.attention.operands import Geometry, Sizes, laid_out_like, terms_of
-from kernellab.ops.attention.plan import cpu_launcher, gpu_launcher
+from kernellab.ops.attention.plan import cpu_launcher, decoding_launcher, gpu_launcher
 from kernellab.ops.attention.problem import SEPARATE_BOUNDS, SHARED_BOUNDS, VARLEN, Options, Shape, Tensors
 from kernellab.runtime.compat.torch_state import quick_empty
 from kernellab.runtime.layout import Layout
@@ -99,11 +100,15 @@ def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch
 
 
 def run_unplanned(geometry: Geometry, operands: Sequence[int], device: torch.device) -> bool:
-    """Declines a call that takes several launches."""
+    """Declines a call that takes several launches of `attend`, or a list of its tiles."""
     if device.type == "cpu":
         cpu_launcher().run(plan_loop(geometry), operands)
         return True
-    launches = plan_launches(geometry, card_of(device))
+    card = card_of(device)
+    if decoding := plan_decoding(geometry, card):
+        decoding_launcher().launch_once(decoding, operands, device)
+        return True
+    launches = plan_launches(geometry, card)
     if len(launches) > 1 or launches[0].listing:
         return False
     gpu_launcher().launch_once(launches[0], operands, device)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.ops.attention.cpu.plan import KEY_TILE, QUERY_TILE, Loop, plan_loop
+from kernellab.ops.attention.gpu.decoding.plan import Decoding, plan_decoding
 from kernellab.ops.attention.gpu.plan import Launch, plan_launches
 from kernellab.ops.attention.gpu.tile_sizes import card_of
 from kernellab.ops.attention.guards import FUSED, NotFusedError, choose_path
@@ -38,6 +39,9 @@ from kernellab.runtime.plans import Call, Work
 
 cpu_launcher = functools.cache(functools.partial(load, "kernellab.ops.attention.cpu.launch"))
 gpu_launcher = functools.partial(load_with_triton, "kernellab.ops.attention.gpu.launch", "attention on a GPU")
+decoding_launcher = functools.partial(
+    load_with_triton, "kernellab.ops.attention.gpu.decoding.launch", "attention on a GPU"
+)
 
 
 def describe_output(inputs: Sequence[Layout], options: Options) -> tuple[Layout, ...]:
@@ -76,7 +80,7 @@ class Plan(NamedTuple):
     outer_dims: list[Shape]
     """Batch dims that do not merge with the innermost are looped over: a size, and each operand's bytes."""
     geometry: Geometry | None
-    work: Loop | list[Launch]
+    work: Loop | Decoding | list[Launch]
 
     @property
     def nbytes(self) -> int:
@@ -109,6 +113,8 @@ class Plan(NamedTuple):
             return lambda addresses: None
         if isinstance(self.work, Loop):
             run: Run = functools.partial(cpu_launcher().run, self.work)
+        elif isinstance(self.work, Decoding):
+            run = decoding_launcher().bind(self.work, self.call.inputs[0].device)
         else:
             run = gpu_launcher().bind(self.work, self.geometry.steps, self.call.inputs[0].device)
         heads = self.geometry.sizes.sequences * self.geometry.sizes.heads
@@ -132,8 +138,13 @@ class Plan(NamedTuple):
             detail = f"tiles of {QUERY_TILE} queries and {KEY_TILE} keys, claimed by whichever thread is free"
             detail += f"; each head's keys are cut into {self.work.parts} parts" * (self.work.parts > 1)
             return Work((Step(FUSED, 3, threads, moved, detail),) * turns)
+        if isinstance(self.work, Decoding):
+            launches = self.work.details
+        else:
+            launches = [(one.programs, one.detail) for one in self.work]
         steps = (
-            Step(FUSED, 3, one.programs, moved * (one is self.work[-1]), one.detail) for one in self.work
+            Step(FUSED, 3, programs, moved * (number == len(launches)), detail)
+            for number, (programs, detail) in enumerate(launches, 1)
         )
         return Work(tuple(steps) * turns)
 
@@ -218,8 +229,12 @@ def _plan(call: Call, operands: tuple[int, ...], seed: int) -> Plan:
         terms=terms_of(options, problem.scale),
         tf32=options.tf32,
     )
-    work = plan_loop(geometry) if call.backend == "cpu" else plan_launches(geometry, card_of(problem.device))
-    return Plan(call, places, outer_dims, geometry, work)
+    if call.backend == "cpu":
+        return Plan(call, places, outer_dims, geometry, plan_loop(geometry))
+    card = card_of(problem.device)
+    return Plan(
+        call, places, outer_dims, geometry, plan_decoding(geometry, card) or plan_launches(geometry, card)
+    )
 
 
 def _broadcast_strides(operand: Layout | None, options: Options, rank: int) -> Shape:

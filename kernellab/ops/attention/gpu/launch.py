@@ -15,36 +15,41 @@ from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.variant import Variant, triton_dtype
 
 
-def _all(fields: Any, kind: Any) -> Any:
+def all_of(fields: Any, kind: Any) -> Any:
     return fields._make([kind] * len(fields._fields))
 
 
-_BOUNDS = _all(Sides, _all(Bounds, "i64"))
-_KINDS = {
-    "addresses": _all(Operands, "i64"),
+_BOUNDS = all_of(Sides, all_of(Bounds, "i64"))
+KINDS = {
+    "addresses": all_of(Operands, "i64"),
     "bounds": _BOUNDS,
-    "extras": _all(Extras, "i64"),
-    "strides": _all(Operands, _all(Strides, "i64")),
+    "extras": all_of(Extras, "i64"),
+    "strides": all_of(Operands, all_of(Strides, "i64")),
     "steps": _BOUNDS,
-    "sizes": _all(Sizes, "i32"),
-    "grid": _all(Grid, "i32"),
-    "terms": _all(Terms, "i32")._replace(scale="fp32", boost="fp32"),
+    "sizes": all_of(Sizes, "i32"),
+    "grid": all_of(Grid, "i32"),
+    "terms": all_of(Terms, "i32")._replace(scale="fp32", boost="fp32"),
 }
 _BOUNDS_AT = slice(len(Operands._fields), -2)
 
 LISTER = Variant(
-    jobs.list_tiles, {"listing": "i64", "bounds": _BOUNDS, "steps": _BOUNDS, "cut": _all(Cut, "i32")}, {}, 8
+    jobs.list_tiles, {"listing": "i64", "bounds": _BOUNDS, "steps": _BOUNDS, "cut": all_of(Cut, "i32")}, {}, 8
 )
+
+
+def constants_of(kernel: Kernel) -> dict[str, Any]:
+    dtype, mask = kernel.build.dtype, kernel.build.mask
+    return {
+        "BUILD": dataclasses.replace(
+            kernel.build, dtype=triton_dtype(dtype), mask=mask and triton_dtype(mask)
+        )
+    }
 
 
 @functools.cache
 def variant_of(kernel: Kernel) -> Variant:
-    build, tile = kernel.build, kernel.tile
-    build = dataclasses.replace(
-        build, dtype=triton_dtype(build.dtype), mask=build.mask and triton_dtype(build.mask)
-    )
-    function = getattr(kernels, kernel.name)
-    return Variant(function, _KINDS, {"BUILD": build}, tile.warps, tile.stages, tile.registers)
+    function, tile = getattr(kernels, kernel.name), kernel.tile
+    return Variant(function, KINDS, constants_of(kernel), tile.warps, tile.stages, tile.registers)
 
 
 def launch_once(launch: Launch, addresses: Sequence[int], device: torch.device) -> None:

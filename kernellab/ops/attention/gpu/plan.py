@@ -112,6 +112,14 @@ class Kernel:
         matrices = _STRIDES - 4 * FIRST_MATRIX
         return (self.build.mask_vector,) * 4 + (1,) * 4 * (FIRST_MATRIX - 1) + (self.build.vector,) * matrices
 
+    @property
+    def detail(self) -> str:
+        build, side = self.build, "keys" if self.name == KEY_GRADIENTS else "queries"
+        detail = f"tiles of {build.outer} {side} by {build.inner}"
+        detail += ", with 16-byte accesses" if build.vector > 1 else ", element by element"
+        detail += " by the copy engine" * build.tma
+        return detail + ", skipping those outside the window" * build.windowed
+
 
 class Launch(NamedTuple):
     kernel: Kernel
@@ -125,11 +133,7 @@ class Launch(NamedTuple):
 
     @property
     def detail(self) -> str:
-        build = self.kernel.build
-        side = "keys" if self.kernel.name == KEY_GRADIENTS else "queries"
-        detail = f"tiles of {build.outer} {side} by {build.inner}"
-        detail += ", with 16-byte accesses" if build.vector > 1 else ", element by element"
-        detail += " by the copy engine" * build.tma + ", skipping those outside the window" * build.windowed
+        detail = self.kernel.detail
         if self.shortest or self.longest != NO_LIMIT:
             detail += f", for lengths {'above' if self.shortest else 'up to'} {_TINY_LENGTH}"
         return detail + "; a small launch before it lists them, longest sequence first" * bool(self.listing)
@@ -166,8 +170,8 @@ def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
 
 
 def _launch(kernel: Kernel, geometry: Geometry, shortest: int, longest: int) -> Launch:
-    queries, keys, value_rows, dim, value_dim, heads, group, sequences = geometry.sizes
-    by_keys, rows, vector = kernel.name == KEY_GRADIENTS, kernel.tile.outer, kernel.build.vector
+    queries, keys, _, _, _, heads, group, sequences = geometry.sizes
+    by_keys, rows = kernel.name == KEY_GRADIENTS, kernel.tile.outer
     outer_heads = heads // group if by_keys else heads
     tiles = -(-min(longest, geometry.longest_key if by_keys else geometry.longest_query) // rows) or 1
     slots, listing = sequences * tiles, None
@@ -179,21 +183,29 @@ def _launch(kernel: Kernel, geometry: Geometry, shortest: int, longest: int) -> 
             listing = Cut(queries, keys, sequences, by_keys, rows, shortest, slots)
     if slots * outer_heads > NO_LIMIT:
         raise NotImplementedError(f"attention: {slots * outer_heads:,} tiles do not fit one grid")
-    # One launch zeroes the tokens outside all sequences. The others are told of no sequences.
-    with_margins = sequences if geometry.is_ragged and not shortest else 0
-    arguments = (
-        *map(operator.floordiv, geometry.strides, kernel.units),
-        *(0,) * (_STRIDES - len(geometry.strides)),
-        *geometry.steps,
-        *(queries, keys, value_rows, dim // vector, value_dim // vector, heads, group, with_margins),
-        *(_heads_together(outer_heads), slots, tiles, shortest, longest),
-        *geometry.terms,
-    )
+    grid = (heads_together(outer_heads), slots, tiles, shortest, longest)
+    arguments = arguments_of(kernel, geometry, grid, geometry.is_ragged and not shortest)
     return Launch(kernel, slots * outer_heads, arguments, listing, shortest, longest)
 
 
+def arguments_of(
+    kernel: Kernel, geometry: Geometry, grid: tuple[int, ...], margins: bool
+) -> tuple[float, ...]:
+    """One launch zeroes the `margins`, the tokens outside all sequences. Others are told of no sequences."""
+    queries, keys, value_rows, dim, value_dim, heads, group, sequences = geometry.sizes
+    vector = kernel.build.vector
+    return (
+        *map(operator.floordiv, geometry.strides, kernel.units),
+        *(0,) * (_STRIDES - len(geometry.strides)),
+        *geometry.steps,
+        *(queries, keys, value_rows, dim // vector, value_dim // vector, heads, group, sequences * margins),
+        *grid,
+        *geometry.terms,
+    )
+
+
 @functools.lru_cache(256)
-def _heads_together(heads: int) -> int:
+def heads_together(heads: int) -> int:
     return max(count for count in range(1, _MOST_HEADS_TOGETHER + 1) if heads % count == 0)
 
 
@@ -207,25 +219,26 @@ def _vector(strides: tuple[int, ...], columns: int, dtype: torch.dtype) -> int:
 
 
 def _choose_kernel(name: str, size: int, geometry: Geometry, card: Card) -> Kernel:
-    dtype, mask, strides, is_aligned, mask_is_aligned, _, sizes, _, _, _, terms, tf32 = geometry
+    return kernel_for(needs_of(name, size, geometry, geometry.mask_is_aligned), card)
+
+
+def needs_of(name: str, size: int, geometry: Geometry, mask_is_aligned: bool) -> Needs:
+    dtype, mask, strides, is_aligned, _, _, sizes, _, _, _, terms, tf32 = geometry
     matrices = strides[4 * FIRST_MATRIX :]
     if size == HUGE and 0 in matrices[2::4]:  # The copy engine takes no broadcast rows.
         size = LONG
-    return kernel_for(
-        Needs(
-            name,
-            size,
-            max(64, 1 << (max(sizes.dim, sizes.value_dim, 1) - 1).bit_length()),
-            dtype,
-            _vector(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1,
-            mask,
-            _vector(strides[:4], sizes.keys, mask) if mask and mask_is_aligned else 1,
-            terms.drop_below > 0,
-            terms.left < NO_LIMIT or terms.right < NO_LIMIT,
-            name == KEY_GRADIENTS and sizes.group > 1,
-            tf32,
-        ),
-        card,
+    return Needs(
+        name,
+        size,
+        max(64, 1 << (max(sizes.dim, sizes.value_dim, 1) - 1).bit_length()),
+        dtype,
+        _vector(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1,
+        mask,
+        _vector(strides[:4], sizes.keys, mask) if mask and mask_is_aligned else 1,
+        terms.drop_below > 0,
+        terms.left < NO_LIMIT or terms.right < NO_LIMIT,
+        name == KEY_GRADIENTS and sizes.group > 1,
+        tf32,
     )
 
 

@@ -14,6 +14,7 @@ class Card(NamedTuple):
     shared_bytes: int
     """The most that one program can have."""
     is_interpreter: bool = False
+    processors: int = 132
 
     @property
     def has_tensor_cores(self) -> bool:
@@ -80,7 +81,8 @@ def card_of(device: torch.device) -> Card:
     if device.type != "cuda":
         return H100._replace(is_interpreter=True)
     card: Any = torch.cuda.get_device_properties(device)
-    return Card(10 * card.major + card.minor, card.shared_memory_per_block_optin)
+    capability = 10 * card.major + card.minor
+    return Card(capability, card.shared_memory_per_block_optin, processors=card.multi_processor_count)
 
 
 def caveat(device: torch.device) -> str | None:
@@ -96,7 +98,7 @@ def caveat(device: torch.device) -> str | None:
 
 def choose_tile(needs: Needs, card: Card) -> Tile:
     kernel, size, columns, aligned = needs.kernel, needs.size, needs.columns, needs.vector > 1
-    itemsize, mask_itemsize = needs.dtype.itemsize, needs.mask.itemsize if needs.mask else 0
+    itemsize = needs.dtype.itemsize
     if not card.has_tensor_cores:
         # Without them a tile may have under 16 rows, and the widest needs that to fit 64 KiB.
         return Tile(8 if columns * itemsize > 512 else 16, 16, 4, 1)
@@ -117,11 +119,16 @@ def choose_tile(needs: Needs, card: Card) -> Tile:
         tile = _LONG_FLOAT32
     else:
         tile = _TINY_FLOAT32 if aligned and (size, columns) == (TINY, 64) else _SMALL_TILES[columns]
+    return fitted(tile, needs, card)
 
+
+def fitted(tile: Tile, needs: Needs, card: Card) -> Tile:
+    """Shrunk until it fits the card's shared memory."""
+    itemsize, mask_itemsize = needs.dtype.itemsize, needs.mask.itemsize if needs.mask else 0
     # A float32 factor is kept as two TF32 numbers.
-    row = columns * itemsize * (2 if itemsize == 4 else 1)
+    row = needs.columns * itemsize * (2 if itemsize == 4 else 1)
     while True:
-        outer = tile.outer * row * (1 if kernel == ATTEND else 2)
+        outer = tile.outer * row * (1 if needs.kernel == ATTEND else 2)
         inner = tile.inner * (2 * row + tile.outer * mask_itemsize)
         smaller = _shrunk(tile)
         if smaller is None or outer + tile.stages * inner + _SPARE_SHARED_BYTES <= card.shared_bytes:

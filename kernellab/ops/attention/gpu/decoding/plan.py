@@ -1,0 +1,126 @@
+"""Which calls `decode` takes, with which tiles, and into how many parts it cuts their keys."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from kernellab.ops.attention.gpu.plan import Kernel, arguments_of, heads_together, kernel_for, needs_of
+from kernellab.ops.attention.gpu.tile_sizes import ATTEND, LONG, Card, Needs, Tile, fitted
+from kernellab.ops.attention.operands import NO_LIMIT, Geometry
+
+SPARE_WORDS = 4
+"""After a part's output come its maximum and its sum, and padding to 16 bytes."""
+
+_FEW_QUERIES = 32
+_KEYS_PER_QUERY = 8
+_FEWEST_KEYS = 33
+_LONGEST_UNCUT = 1024
+_SHORTEST_PART = 256
+_WAVES = 4
+_MOST_PARTIALS = 1 << 16
+_RESIDENT = 2
+_FEWEST_ROWS, _MOST_ROWS = 16, 64
+
+# The fastest half-precision tiles on an H100, by rows and columns.
+_TILES = {
+    (_FEWEST_ROWS, 64): Tile(16, 128, 4, 3),
+    (_FEWEST_ROWS, 128): Tile(16, 64, 4, 3),
+    (_FEWEST_ROWS, 256): Tile(16, 32, 4, 3),
+    (_MOST_ROWS, 64): Tile(64, 128, 4, 3),
+    (_MOST_ROWS, 128): Tile(64, 64, 4, 3),
+    (_MOST_ROWS, 256): Tile(64, 32, 4, 3),
+}
+# By columns, for float32 and for single accesses.
+_SMALL_TILES = {64: Tile(16, 64, 4, 2), 128: Tile(16, 32, 4, 2), 256: Tile(16, 16, 4, 2)}
+
+
+class Split(NamedTuple):
+    rows: Any
+    """The most queries of a sequence, times the heads of a group."""
+    parts: Any
+    """The most that a sequence's keys are cut into."""
+    turns: Any
+    """The tiles of keys that are worth a part."""
+
+
+class Decoding(NamedTuple):
+    kernel: Kernel
+    programs: int
+    arguments: tuple[float, ...]
+    """Those after the addresses."""
+    group: int
+    parts: int
+    merged_rows: int
+    """The programs of `merge`: none if there is only one part."""
+
+    @property
+    def partial_words(self) -> int:
+        return self.merged_rows * self.parts * (self.kernel.build.columns + SPARE_WORDS)
+
+    @property
+    def details(self) -> list[tuple[int, str]]:
+        """Each launch's programs, and what they do."""
+        detail = f"decoding, in {self.kernel.detail}"
+        detail += f"; {self.group} heads share each read of their keys" * (self.group > 1)
+        if self.parts == 1:
+            return [(self.programs, detail)]
+        return [
+            (self.programs, f"{detail}; the keys are cut into {self.parts} parts"),
+            (self.merged_rows, "the parts are merged in a fixed order"),
+        ]
+
+
+def plan_decoding(geometry: Geometry, card: Card) -> Decoding | None:
+    """None for a call that `attend` serves better. `is_causal` lets few queries see only as few keys."""
+    sizes, terms, queries = geometry.sizes, geometry.terms, geometry.longest_query
+    seen = min(geometry.longest_key, terms.left + queries)
+    if not (seen >= _FEWEST_KEYS and 0 < queries * _KEYS_PER_QUERY <= seen):
+        return None
+    if terms.causal or terms.drop_below or geometry.is_backward:
+        return None
+    # With more queries `attend` has full tiles, and is the better unless they leave half of the card idle.
+    heads = sizes.sequences * sizes.heads
+    if queries > _FEW_QUERIES and (2 * heads * -(-queries // 64) > card.processors or seen <= _LONGEST_UNCUT):
+        return None
+    if heads * queries > NO_LIMIT:
+        return None
+
+    rows, key_heads = queries * sizes.group, sizes.heads // sizes.group
+    # The alignment of a mask's rows changes with each token of a growing cache, so we do not count on it.
+    kernel = decoder_for(needs_of(ATTEND, LONG, geometry, mask_is_aligned=False), rows > _FEWEST_ROWS, card)
+    tiles = -(-rows // kernel.tile.outer)
+    uncut = sizes.sequences * key_heads * tiles
+    parts = turns = 1
+    if seen > _LONGEST_UNCUT:
+        mean = min(seen, -(-sizes.keys // sizes.sequences)) if geometry.is_ragged else seen
+        turns = -(-_part_length(uncut, mean, mean < seen, card) // kernel.tile.inner)
+        parts = max(1, min(-(-seen // (turns * kernel.tile.inner)), _MOST_PARTIALS // (heads * queries)))
+    slots = tiles * parts
+    grid = (heads_together(key_heads), sizes.sequences * slots, slots, 0, NO_LIMIT)
+    arguments = (*arguments_of(kernel, geometry, grid, geometry.is_ragged), rows, parts, turns)
+    return Decoding(kernel, uncut * parts, arguments, sizes.group, parts, heads * queries * (parts > 1))
+
+
+def _part_length(uncut: int, keys: int, is_uneven: bool, card: Card) -> int:
+    """Equal parts that all run at once end together. Others must be short, for the last to end soon."""
+    resident = int(_RESIDENT * card.processors)
+    parts = resident // uncut if uncut <= resident and not is_uneven else _WAVES * resident / uncut
+    return max(_SHORTEST_PART, math.ceil(keys / parts))
+
+
+@functools.cache
+def decoder_for(needs: Needs, is_tall: bool, card: Card) -> Kernel:
+    """With the `Build` of `attend`, but for its tile. Memory sets the pace here, so being careful is free."""
+    plain = kernel_for(needs, card)
+    if not card.has_tensor_cores:
+        tile = plain.tile
+    elif needs.vector > 1 and needs.dtype != torch.float32:
+        tile = fitted(_TILES[_MOST_ROWS if is_tall else _FEWEST_ROWS, needs.columns], needs, card)
+    else:
+        tile = fitted(plain.tile if is_tall else _SMALL_TILES[needs.columns], needs, card)
+    return Kernel(
+        "decode", dataclasses.replace(plain.build, outer=tile.outer, inner=tile.inner, careful=True), tile
+    )
