@@ -3,6 +3,7 @@
 Read `api`, then `plan`, which gives each operand four strides, then `gpu/launch` and `gpu/kernels`, or the
 same two in `cpu/`. The kernels take raw sizes and strides, so `general` can run them with no plan.
 `autograd` has the two passes, `guards` chooses between them and `unfused`, and `nested` packs nested tensors.
+`gpu/decoding` serves few queries over many keys.
 """
 
 from typing import Any

@@ -10,6 +10,7 @@ import torch
 
 from kernellab.ops.attention import plan
 from kernellab.ops.attention.gpu import tile_sizes
+from kernellab.ops.attention.gpu.decoding.plan import decoder_for
 from kernellab.ops.attention.gpu.plan import kernel_for
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, HUGE, KEY_GRADIENTS, LONG, MEDIUM, Card, Needs
 from kernellab.ops.attention.problem import SDPA, Options
@@ -70,6 +71,40 @@ def test_every_tile_fits_every_card(name, columns, dtype, capability):
     }
     for size, *options in kinds.values():
         compiled(capability, name, size, columns, dtype, *options)
+
+
+def compile_decoder(capability, columns, dtype, aligned, extras, is_tall):
+    from kernellab.ops.attention.gpu.decoding.launch import variants_of
+
+    vector, mask = 16 // dtype.itemsize if aligned else 1, FLOAT if extras else None
+    needs = Needs(ATTEND, LONG, columns, dtype, vector, mask, 1, False, extras, False, False)
+    kernel = decoder_for(needs, is_tall, Card(capability, limits.SHARED_BYTES[capability]))
+    return [compiled_to_fit(variant, capability).asm["ptx"] for variant in variants_of(kernel)]
+
+
+def test_decoding_loads_its_keys_ahead_and_its_parts_as_vectors():
+    decode, merge = compile_decoder(90, 128, HALF, True, False, False)
+    assert "cp.async" in decode and re.search(r"ld\.global\S*\.v4\.b32", merge)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", limits.SHARED_BYTES)
+@pytest.mark.parametrize("dtype", [HALF, FLOAT], ids=str)
+@pytest.mark.parametrize("columns", [64, 128, 256])
+def test_decoding_fits_every_card(columns, dtype, capability):
+    for (aligned, extras), is_tall in itertools.product([(1, 0), (1, 1), (0, 1)], (False, True)):
+        compile_decoder(capability, columns, dtype, bool(aligned), bool(extras), is_tall)
+
+
+def test_a_growing_cache_and_its_mask_need_one_decoder(monkeypatch):
+    monkeypatch.setattr(plan, "card_of", lambda device: tile_sizes.H100)
+    options, needed = Options(SDPA, 0.0, False, None, True, has_mask=True), set()
+    for keys in range(33, 200_000, 997):
+        shapes = [(2, 32, 1, 128), (2, 8, keys, 128), (2, 8, keys, 128), (2, 1, 1, keys)]
+        inputs = tuple(Layout(one, dense_strides(one), HALF, torch.device("cuda", 0)) for one in shapes)
+        call = Call(inputs, plan.describe_output(inputs, options), options, "triton")
+        needed.add(plan.plan_forward(call).work.kernel)
+    assert len(needed) == 1
 
 
 @each_card(90)
