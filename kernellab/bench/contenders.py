@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from kernellab.bench.attention_peers import BACK_ENDS, FLEX, back_end, flex
+from kernellab.ops.attention.problem import SDPA
 from kernellab.ops.operation import Operation, UnsuitedError
 from kernellab.ops.scan.reference import scan_by_torch
 from kernellab.ops.scan.rules import RECURRENCE
@@ -17,6 +19,8 @@ OURS = "kernellab"
 TORCH = "torch"
 COMPILED = "torch.compile"
 FLAG_GEMS = "flag_gems"
+DENSE, DECODE = "dense", "decode"
+"""The groups in which each of torch's back ends for attention races too."""
 
 _MOST_COMPILED_INPUTS = 20
 _OUR_KEYWORDS = frozenset(("reverse", "exclusive", "resets"))
@@ -30,7 +34,7 @@ def choose_contenders(names: Sequence[str], extra: Mapping[str, Function]) -> di
     names = fields.items("contenders", names)
     entries = {name: _BUILT_IN[fields.choice("contenders", name, _BUILT_IN)] for name in names}
     for name, function in fields.mapping("extra", extra).items():
-        if name in _BUILT_IN:
+        if name in entries or name in (OURS, TORCH, COMPILED, FLAG_GEMS):
             raise ValueError(f"extra: the name {name!r} belongs to a built-in contender")
         if not callable(function):
             fields.refuse(f"extra[{name!r}]", "a function", function)
@@ -38,6 +42,12 @@ def choose_contenders(names: Sequence[str], extra: Mapping[str, Function]) -> di
     if not entries:
         raise ValueError("contenders: there is nobody to time")
     return entries
+
+
+def with_back_ends(entries: Mapping[str, Entry], workload: Workload) -> Mapping[str, Entry]:
+    if TORCH not in entries or workload.op != SDPA or workload.group not in (DENSE, DECODE):
+        return entries
+    return {**entries, **{name: _BUILT_IN[name] for name in BACK_ENDS if name not in entries}}
 
 
 def way_name(way: str) -> str:
@@ -84,4 +94,6 @@ _BUILT_IN: dict[str, Entry] = {
     TORCH: _by_torch,
     COMPILED: _compiled,
     FLAG_GEMS: _flag_gems,
+    FLEX: flex,
+    **{name: functools.partial(back_end, name) for name in BACK_ENDS},
 }

@@ -12,7 +12,7 @@ from time import perf_counter
 
 import torch
 
-from kernellab.bench.contenders import COMPILED, OURS, TORCH, Entry, Function, way_name
+from kernellab.bench.contenders import COMPILED, OURS, TORCH, Entry, Function, way_name, with_back_ends
 from kernellab.bench.devices import free_bytes, is_out_of_memory
 from kernellab.bench.first_calls import time_first_calls
 from kernellab.bench.rows import Measurement, Row
@@ -67,7 +67,8 @@ def rehearse(workload: Workload, setup: Setup) -> None:
     for variant in islice(redraw(workload), _CHECKED_SHAPES) if workload.new_shapes else [workload]:
         trial = Trial(race.operation, variant, setup.device)
         if workload.backward:
-            trial.compute_reference()
+            # Not by the reference, as the processes that rehearse share the card's memory.
+            trial.draw_cotangents(race.operation.function(*trial.call.args, **trial.call.kwargs))
         for name in race.running:
             with suppress(Exception):  # The race itself will record it.
                 call = trial.bind(race.function(name, trial))
@@ -81,9 +82,10 @@ class _Race:
     def __init__(self, workload: Workload, setup: Setup) -> None:
         self.workload, self.setup = workload, setup
         self.operation = OPERATIONS[workload.op]
-        ways = self.operation.torch_ways if TORCH in setup.entries else {}
+        self.entries = with_back_ends(setup.entries, workload)
+        ways = self.operation.torch_ways if TORCH in self.entries else {}
         self.ways = {way_name(name): way for name, way in ways.items()}
-        self.running = [*(name for name in setup.entries if name != TORCH or not ways), *self.ways]
+        self.running = [*(name for name in self.entries if name != TORCH or not ways), *self.ways]
         self.functions: dict[str, Function] = {}
         self.faults: dict[str, str | None] = {}
         self.outcomes: dict[str, Measurement] = {}
@@ -93,7 +95,7 @@ class _Race:
         if name in self.ways:
             return self.ways[name](*trial.call.args, **trial.call.kwargs)
         if name not in self.functions:
-            self.functions[name] = self.setup.entries[name](self.operation, self.workload, self.setup.device)
+            self.functions[name] = self.entries[name](self.operation, self.workload, self.setup.device)
         return self.functions[name]
 
     def trial(self, workload: Workload) -> Trial:
@@ -140,7 +142,7 @@ class _Race:
             floor_us=rounded(least_bytes / self.setup.bandwidth_gbs / 1e3),
             path=self.path,
             launches=self.launches,
-            contenders={name: outcomes[name] for name in (*self.setup.entries, *self.ways)},
+            contenders={name: outcomes[name] for name in (*self.entries, *self.ways)},
         )
 
 
@@ -154,7 +156,7 @@ def _on_one_shape(race: _Race) -> Row:
     trial.drop_reference()
     calls = {name: trial.bind(race.function(name, trial)) for name in race.running}
     row = race.row(trial.least_bytes, *take_turns(calls, race.setup.device, race.setup.seconds))
-    return replace(row, sector_floor_us=sector_floor_us)
+    return replace(row, sector_floor_us=sector_floor_us, flops=trial.flops)
 
 
 def _on_new_shapes(race: _Race) -> Row:

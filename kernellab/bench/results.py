@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _TIMING_COLUMNS = [field.name for field in dataclass_fields(Timing)]
 _TEXT_COLUMNS = ["name", "group", "op", "contender", "status", "reason", "path"]
 _FIGURE_COLUMNS = [*_TIMING_COLUMNS, "speedup", "floor_us", "floor_share", "least_bytes", "launches"]
-_FIGURE_COLUMNS += ["sector_floor_us"]
+_FIGURE_COLUMNS += ["sector_floor_us", "tflops"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,7 +95,7 @@ def _frame_lines(row: Row, columns: dict[str, str]) -> list[dict[str, Any]]:
     return [
         common
         | {"contender": name, "status": measurement.status, "reason": measurement.reason}
-        | {"speedup": row.speedup(name), "floor_share": row.floor_share(name)}
+        | {"speedup": row.speedup(name), "floor_share": row.floor_share(name), "tflops": row.tflops(name)}
         | (asdict(measurement.timing) if measurement.timing else {})
         for name, measurement in row.contenders.items()
     ]

@@ -43,6 +43,8 @@ class Row(Record):
     contenders: Mapping[str, Measurement] = field(default_factory=dict)
     sector_floor_us: Amount | None = None
     """The floor in whole sectors. Only on a GPU, and not for attention, gradients or ever new shapes."""
+    flops: Natural = 0
+    """Attention's additions and multiplications, for the keys that a query sees."""
 
     @property
     def passed(self) -> bool:
@@ -60,6 +62,11 @@ class Row(Record):
         """The floor over the contender's time: 1 is the speed of a copy. None unless it was right."""
         timing = self._credited(contender)
         return self.floor_us / timing.us if timing else None
+
+    def tflops(self, contender: str = OURS) -> float | None:
+        """In TFLOP/s. None unless the contender was right, and the row's `flops` were counted."""
+        timing = self._credited(contender)
+        return self.flops / timing.us / 1e6 if timing and self.flops else None
 
     def over_sector_floor(self) -> float | None:
         """Kernellab's time over the sector floor. None unless it was right, and there is such a floor."""

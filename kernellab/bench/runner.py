@@ -38,7 +38,8 @@ def run(
         device: by default the GPU, if there is one.
         groups: run only these groups.
         match: run only the rows whose name contains this.
-        contenders: any of "kernellab", "torch", "torch.compile" and "flag_gems".
+        contenders: any of "kernellab", "torch", "torch.compile" and "flag_gems"; and for attention
+            "cudnn", "flash", "efficient" and "flex".
         extra: more contenders by name, each a function with the operation's own signature.
         seconds: the time spent timing each row, shared among its contenders.
         bandwidth_gbs: a figure from `copy_bandwidth`, so that many short runs need not each measure it.

@@ -3,8 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
-from kernellab.bench.contenders import OURS, TORCH, way_name
+from kernellab.bench.contenders import DENSE, OURS, TORCH, way_name
+from kernellab.bench.figures import NOTHING
 from kernellab.bench.machine import Machine
+from kernellab.bench.rates import bar_cells, rate_cells
 from kernellab.bench.rows import BAR_FACTOR, BAR_US, Measurement, Row
 from kernellab.bench.timing import Timing
 from kernellab.runtime.report import printable
@@ -17,7 +19,8 @@ _NOTHING = "-"
 
 def format_table(machine: Machine, date: str, rows: Sequence[Row]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row.contenders))
-    blocks = [_heading(machine, date), _timings(rows, names), _bars(rows), _means(rows, names), _notes(rows)]
+    blocks = [_heading(machine, date), _timings(rows, names), _bars(rows), *_rates(rows)]
+    blocks += [_means(rows, names), _notes(rows)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
@@ -72,6 +75,19 @@ def _bars(rows: Sequence[Row]) -> list[str]:
         f"No shape comes twice, but in the last two columns. The bar is {BAR_FACTOR}x torch + {BAR_US} µs."
     )
     return [*_aligned(lines, text_columns=(0, 4)), legend] if lines[1:] else []
+
+
+def _rates(rows: Sequence[Row]) -> list[list[str]]:
+    def block(cells: dict[str, list[str]], text_columns: tuple[int, ...], legend: str) -> list[str]:
+        lines = [[heading.lower() for heading in cells], *zip(*cells.values(), strict=True)]
+        plain = [[cell.replace("×", "x").replace(NOTHING, _NOTHING) for cell in line] for line in lines]
+        return [*_aligned(plain, text_columns), legend] if lines[1:] else []
+
+    dense = [row for row in rows if row.workload.group == DENSE and row.flops]
+    return [
+        block(rate_cells(dense), (0,), "TFLOP/s, for the keys that a query sees."),
+        block(bar_cells(rows), (0, 6), "Speed-up over torch's default. The bars are meant for an H100."),
+    ]
 
 
 def _means(rows: Sequence[Row], names: list[str]) -> list[str]:

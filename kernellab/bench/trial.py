@@ -39,13 +39,23 @@ class Trial:
         gradients = (*self._cotangents, *self._leaves) if self._workload.backward else ()
         return self._forward_bytes + sum(map(_size, gradients))
 
+    @property
+    def flops(self) -> int:
+        if self._operation.flops is None:
+            return 0
+        forward, backward = self._operation.flops(*self.call.args, **self.call.kwargs)
+        return forward + backward * self._workload.backward
+
+    def draw_cotangents(self, result: Any) -> None:
+        self._cotangents = [_cotangent(output.detach()) for output in _differentiable(result)]
+
     def compute_reference(self) -> None:
         args, kwargs = self.call
         with self._in_our_words():
             self._tolerance = self._operation.tolerance(*args, **kwargs)
             self._expected = self._operation.reference(*args, **kwargs)
         if self._workload.backward:
-            self._cotangents = [_cotangent(output.detach()) for output in _differentiable(self._expected)]
+            self.draw_cotangents(self._expected)
             self._expected = self._with_gradients(self._expected)
         self._stale = self._in_place
 

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         default=[],
-        choices=("torch.compile", "flag_gems"),
+        choices=("torch.compile", "flag_gems", "cudnn", "flash", "efficient", "flex"),
         help="time these too, beside torch",
     )
     parser.add_argument(

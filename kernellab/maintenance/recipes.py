@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 
 from kernellab.bench import costs, end_to_end, unpadding
-from kernellab.bench.contenders import COMPILED, FLAG_GEMS, OURS, TORCH
+from kernellab.bench.attention_peers import FLEX
+from kernellab.bench.contenders import COMPILED, DECODE, DENSE, FLAG_GEMS, OURS, TORCH
 from kernellab.bench.figures import Figures
 from kernellab.lab.lessons.attention import call_profile
 from kernellab.lab.lessons.scan.errors import ERRORS
@@ -32,6 +33,8 @@ FIGURES: dict[str, Callable[[torch.device], Figures]] = {
 
 SECONDS = {"cuda": 0.3, "cpu": 1.5}
 """For each row of the suite. A shared CPU needs longer to even out."""
+_OWN_PEERS = {DENSE: [FLEX], DECODE: []}
+"""Beside torch's back ends, which race in these groups anyway."""
 _RANDOM_ROWS = {"cuda": 300, "cpu": 150}
 _RANDOM_SEED = 202
 
@@ -55,7 +58,7 @@ def recipes(device: torch.device, seconds: float) -> dict[str, Recipe]:
     peers = [COMPILED, *([FLAG_GEMS] if importlib.util.find_spec(FLAG_GEMS) else [])] if gpu else []
     suite: dict[str, dict[str, Race]] = {}
     for group, new in {row.group: row.new_shapes for row in load() if device.type in row.devices}.items():
-        family, others = (group, []) if new else (group.partition("-")[0], peers)
+        family, others = (group, []) if new else (group.partition("-")[0], _OWN_PEERS.get(group, peers))
         race = Race(partial(suite_rows, group, device.type), seconds, (OURS, TORCH, *others))
         suite.setdefault(f"results/{family}-{machine}", {})[group] = race
     hard = partial(load, DATA / "hard-workloads.json")

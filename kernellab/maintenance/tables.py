@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from kernellab.bench import Machine, Results, Row
+from kernellab.bench.attention_peers import FLEX
 from kernellab.bench.cliffs import BEHIND_TORCH, NEAR_FLOOR
-from kernellab.bench.contenders import FLAG_GEMS, OURS, TORCH
+from kernellab.bench.contenders import DECODE, DENSE, FLAG_GEMS, OURS, TORCH, way_name
 from kernellab.bench.figures import NOTHING, Figures, markdown
+from kernellab.bench.rates import bar_cells, rate_cells
 from kernellab.bench.table import LARGE_FLOOR_US, microseconds
 from kernellab.runtime.report import printable
 
@@ -26,10 +28,13 @@ TITLES = {
     "recurrence": "the recurrence against a loop, and resets",
     "attention": "attention, against torch's fastest way",
     "window": "attention in a window",
+    DENSE: "dense attention, against torch's default",
+    DECODE: "few queries over a long cache",
     "new-shapes": "small calls, no shape twice",
 }
 _OFF_THE_SUITE = ("random", "hard")
 _PACKAGES = {"triton": "Triton", "numba": "Numba", "cuda": "CUDA", FLAG_GEMS: "FlagGems"}
+_PEERS = {FLAG_GEMS: "FlagGems", "cudnn": "cuDNN", FLEX: "FlexAttention"}
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,10 @@ class Stored:
                 _stacked, {name: files[name] for name in files if _subject(name) == subject}
             )
         cells |= {"summary": partial(_summary, self), "machines": partial(_machines, self)}
+        bars = {name: partial(_bars, results.rows) for name, results in self.runs.items()}
+        for group in (DENSE, DECODE):
+            own = {name: make for name, make in bars.items() if _subject(name) == group}
+            cells[f"{group}-bars"] = partial(_stacked, own)
         cells["unpad-headline"] = partial(_unpad_headline, cells["unpad"])
         return {name: partial(_shown, make) for name, make in cells.items()}
 
@@ -174,7 +183,7 @@ def _every_contender(rows: Sequence[Row]) -> Cells:
     for name in dict.fromkeys(name for row in rows for name in row.contenders):
         times = [_time(row, name) for row in rows]
         if set(times) != {NOTHING}:
-            columns[_PACKAGES.get(name) or _plain(name)] = times
+            columns[_PEERS.get(name) or _plain(name)] = times
     columns["Speed-up"] = [_mean([row.speedup()]) for row in rows]
     columns["Path"] = [_plain(row.path if row.status == "ok" else row.status) for row in rows]
     return columns
@@ -235,7 +244,23 @@ def _hard(rows: Sequence[Row]) -> Cells:
     }
 
 
-_LAYOUTS = {"new-shapes": _new_shapes, "random": _random, "hard": _hard}
+def _dense(rows: Sequence[Row]) -> Cells:
+    cells = rate_cells(rows)
+    return {_PEERS.get(name) or _plain(name): list(map(_plain, column)) for name, column in cells.items()}
+
+
+def _decode(rows: Sequence[Row]) -> Cells:
+    cells = _every_contender(rows)
+    return {
+        name: column for name, column in cells.items() if name != "Path" and not name.startswith(way_name(""))
+    }
+
+
+def _bars(rows: Sequence[Row]) -> Cells:
+    return {heading: list(map(_plain, column)) for heading, column in bar_cells(rows).items()}
+
+
+_LAYOUTS = {"new-shapes": _new_shapes, "random": _random, "hard": _hard, DENSE: _dense, DECODE: _decode}
 
 
 def _over_floor(rows: Sequence[Row], contender: str) -> list[float]:

@@ -316,3 +316,5 @@ class Operation:
     """Arguments of a small call on the given device."""
     torch_ways: Mapping[str, Callable[..., Restated]] = field(default_factory=dict, hash=False)
     """Where torch has no one function for the operation: the ways in which its users get the result."""
+    flops: Callable[..., tuple[int, int]] | None = None
+    """Where matrix products are the work: their additions and multiplications, forward and backward."""

@@ -35,6 +35,7 @@ ATTENTION = (
         tolerance=reference.sdpa_tolerance,
         least_bytes=reference.least_bytes,
         example=lambda device: tuple(tokens.transpose(0, 1) for tokens in _tokens(device)),
+        flops=reference.sdpa_flops,
     ),
     Operation(
         name=VARLEN,
@@ -47,5 +48,6 @@ ATTENTION = (
         least_bytes=reference.least_bytes,
         example=_packed_example,
         torch_ways=torch_ways.WAYS,
+        flops=reference.varlen_flops,
     ),
 )

@@ -1,16 +1,19 @@
 """The definition of attention, one sequence at a time in float64, and what an implementation may cost."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from kernellab.runtime.layout import stored_elements
 
 # Rounding errors, in units of the dtype's epsilon. Half types round the weights and the result. In float32
 # the sums and the exponential count too.
 _EPSILONS = {torch.float16: 6, torch.bfloat16: 6, torch.float32: 200, torch.float64: 200}
+_MOST_SCORES_AT_ONCE = 2**28
 
 
 def attention_weights(
@@ -53,7 +56,17 @@ def sdpa_reference(
             tensor.double().repeat_interleave(query.shape[-3] // tensor.shape[-3], -3)
             for tensor in (key, value)
         )
-    return (attention_weights(query, key, attn_mask, is_causal, scale) @ value.double()).to(query.dtype)
+
+    def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        return (attention_weights(query, key, attn_mask, is_causal, scale) @ value.double()).to(query.dtype)
+
+    is_large = query.dim() > 2 and math.prod(query.shape[:-1]) * key.shape[-2] > _MOST_SCORES_AT_ONCE
+    is_alike = query.shape[:-2] == key.shape[:-2] == value.shape[:-2]
+    if not (is_large and is_alike and (attn_mask is None or attn_mask.dim() <= 2)):
+        return attend(query, key, value)
+    # A head at a time, and again in a backward pass, so that only one head's scores are ever in memory.
+    heads = zip(*(tensor.unbind(-3) for tensor in (query, key, value)), strict=True)
+    return torch.stack([checkpoint(attend, *head, use_reentrant=False) for head in heads], -3)
 
 
 def varlen_reference(
@@ -81,6 +94,17 @@ def window_mask(query: torch.Tensor, key: torch.Tensor, window: Sequence[int]) -
     visible = torch.ones(queries, keys, dtype=torch.bool, device=query.device)
     visible = visible.triu(keys - queries - left) if 0 <= left < keys else visible
     return visible.tril(keys - queries + right) if 0 <= right < queries else visible
+
+
+def visible_keys(
+    queries: int, keys: int, is_causal: bool, window: Sequence[int] = (-1, -1)
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """For each query, where the keys that it sees begin and stop."""
+    (left, right), rows = window, torch.arange(queries)
+    begin = rows + (keys - queries - (left if 0 <= left < keys else keys))
+    stop = rows + (keys - queries + 1 + (right if 0 <= right < queries else queries))
+    begin, stop = begin.clamp(min=0), stop.clamp(max=keys)
+    return begin, begin.maximum(stop.minimum(rows + 1) if is_causal else stop)
 
 
 def _each_sequence(
@@ -150,3 +174,38 @@ def least_bytes(query: Any, key: Any, value: Any, *others: Any, **keywords: Any)
         (each.numel() if each.is_nested else stored_elements(each)) * each.itemsize for each in tensors
     )
     return int(read + query.numel() // max(query.size(-1), 1) * value.size(-1) * query.itemsize)
+
+
+def sdpa_flops(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **_: Any,
+) -> tuple[int, int]:
+    """What a mask hides counts too. Nested tensors are not counted."""
+    if query.is_nested:
+        return 0, 0
+    heads = max(math.prod(tensor.shape[:-2]) for tensor in (query, key, value))
+    return _flops(heads, [(query.size(-2), key.size(-2))], query.size(-1), value.size(-1), is_causal)
+
+
+def varlen_flops(
+    query: Any, key: Any, value: Any, cu_seqlens_q: Any, cu_seqlens_k: Any, *_: Any, **options: Any
+) -> tuple[int, int]:
+    lengths = zip(cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist(), strict=True)
+    band = options.get("is_causal", False), options.get("window_size", (-1, -1))
+    return _flops(max(query.size(1), key.size(1)), lengths, query.size(-1), value.size(-1), *band)
+
+
+def _flops(
+    heads: int, lengths: Iterable[tuple[int, int]], dim: int, value_dim: int, *band: Any
+) -> tuple[int, int]:
+    """Forward there are `Q @ K.T` and `P @ V`. Backward, the first again, dQ and dK, and dP and dV."""
+    pairs = 0
+    for (queries, keys), sequences in Counter(lengths).items():
+        begin, stop = visible_keys(queries, keys, *band)
+        pairs += sequences * heads * int((stop - begin).sum())
+    return 2 * pairs * (dim + value_dim), 2 * pairs * (3 * dim + 2 * value_dim)
