@@ -115,5 +115,5 @@ def _compiled(sees: Any, queries: int, keys: int, device: torch.device, options:
     blocks = sees and create_block_mask(sees, None, None, queries, keys, device)
     # Each row gets a compilation of its own; without the reset, later rows would hit the recompile limit.
     torch.compiler.reset()
-    attend = torch.compile(flex_attention, fullgraph=True, dynamic=False)
+    attend: Any = torch.compile(flex_attention, fullgraph=True, dynamic=False)
     return lambda *tensors: attend(*tensors, block_mask=blocks, **options)
