@@ -33,7 +33,7 @@ def test_every_number_of_columns(name, step, how):
 
 @RULES
 def test_short_lines(name):
-    for length in (*range(1, 18), 31, 63):
+    for length in (*range(2, 14), 31, 63):
         tensor = numbers(name, 75, length)
         expected = check(name, tensor, 1)
         check(name, tensor, 1, reverse=True)
@@ -76,14 +76,28 @@ def test_a_thread_may_start_in_the_middle_of_a_dim(name, dim):
     check(name, tensor, dim, reverse=True)
 
 
-@pytest.mark.parametrize("length", [3, 17])
-def test_each_line_is_reached_from_the_one_before(length):
+def test_each_short_line_is_reached_from_the_one_before():
     """No two dims merge, and the second thread starts in the middle of the last two."""
-    tensor = numbers("cumsum", 401, 4, length, 6, 4)[:, 1:, :, 1:, 1:]
-    check("cumsum", tensor[:2], 2)
-    tensor = tensor.movedim(2, -1)
-    assert step_of("cumsum", tensor, 4).path == ALONG
-    check("cumsum", tensor, 4)
+    tensor = numbers("cumsum", 801, 4, 3, 6, 4)[:, 1:, :, 1:, 1:]
+    for part, dim in ((tensor, 2), (tensor.movedim(2, -1), 4), (tensor[:, 0, :, 0], 1)):
+        assert step_of("cumsum", part, dim).path == ALONG
+        check("cumsum", part, dim)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("cumsum", torch.float32), ("cummax", torch.int32)], ids=str)
+def test_many_lines_of_every_length_up_to_two_vectors(name, dtype):
+    for length in range(1, 35):
+        tensor = numbers(name, 1025, length + 1, dtype=dtype)[:, 1:]
+        assert step_of(name, tensor, 1).path == ALONG
+        check(name, tensor, 1, reverse=length % 5 == 0)
+
+
+def test_a_small_call_on_many_short_lines(monkeypatch):
+    monkeypatch.setattr(plan_cpu, "_MOST_SMALL", 1 << 16)
+    tensor = numbers("cumsum", 3, 2, 200, 1, 3)
+    assert step_of("cumsum", tensor, 1).path == "general"
+    for dim in (0, 1, 3, 4):
+        check("cumsum", tensor.repeat(1, 1, 2, 1, 1), dim)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 4])

@@ -27,18 +27,6 @@ _CARRIES_BYTES = 8 * MOST_FIELDS * MOST_COLUMNS
 
 
 @pasted
-def _scan_few(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any) -> None:
-    """Too few steps for a vector, from `at` on. The constant bound lets the compiler unroll the loop."""
-    state = before
-    for done in range(LANES_ALONG - 1):
-        if done >= stop - start:
-            break
-        state = combine(state, load(SCAN, 1, at, job.along, start + done))
-        store(job, at, job.along, state)
-        at = moved(at, job.along, 1)
-
-
-@pasted
 def _scan_line(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any) -> None:
     """Steps `start` to `stop` of the line that starts at `at`. `before` is the total of the earlier steps."""
     LANES = lanes_for(SCAN, LANES_ALONG)
@@ -47,7 +35,11 @@ def _scan_line(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any)
         states = scan_lanes(carry, load(SCAN, LANES, at, job.along, step))
         store(job, at, job.along, states)
         step, carry, at = step + LANES, last(states, LANES), moved(at, job.along, LANES)
-    _scan_few(SCAN, job, at, step, stop, last(carry, 1))
+    state = last(carry, 1)
+    while step < stop:
+        state = combine(state, load(SCAN, 1, at, job.along, step))
+        store(job, at, job.along, state)
+        step, at = step + 1, moved(at, job.along, 1)
 
 
 @pasted
@@ -59,20 +51,34 @@ def scan_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
     The lanes of a vector are scanned in registers (Sklansky, "Conditional-sum addition logic", 1960), and the
     total so far is carried from one vector into the next.
     """
+    line = start
+    while line < stop:
+        # Finding a line takes divisions, so its neighbours are reached from it.
+        at, neighbours = line_start(job, line), min(job.columns - line % job.columns, stop - line)
+        for _ in range(neighbours):
+            _scan_line(SCAN, job, at, 0, job.length, identity(SCAN, 1))
+            at = moved(at, job.across, 1)
+        line += neighbours
+
+
+@pasted
+def scan_short_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
+    """`scan_lines` for lines shorter than a vector, where getting to a line costs as much as scanning it."""
     line, plane_end, at, column = start, start, job.first, 0
     while line < stop:
-        if line == plane_end:  # Finding a line takes divisions, so its neighbours are reached from it.
+        if line == plane_end:
             at, column = line_start(job, line), line % job.columns
             plane_end += job.plane - line % job.plane
         neighbours = min(job.columns - column, stop - line)
-        if job.length < LANES_ALONG:
-            for _ in range(neighbours):
-                _scan_few(SCAN, job, at, 0, job.length, identity(SCAN, 1))
-                at = moved(at, job.across, 1)
-        else:
-            for _ in range(neighbours):
-                _scan_line(SCAN, job, at, 0, job.length, identity(SCAN, 1))
-                at = moved(at, job.across, 1)
+        for _ in range(neighbours):
+            state, here = identity(SCAN, 1), at
+            for step in range(LANES_ALONG - 1):  # The constant bound lets the compiler unroll the loop.
+                if step >= job.length:
+                    break
+                state = combine(state, load(SCAN, 1, here, job.along, step))
+                store(job, here, job.along, state)
+                here = moved(here, job.along, 1)
+            at = moved(at, job.across, 1)
         line, at, column = line + neighbours, moved(at, job.wrap, 1), 0
 
 

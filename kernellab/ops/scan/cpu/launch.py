@@ -11,7 +11,7 @@ import torch
 
 from kernellab.ops.scan.cpu import kernels
 from kernellab.ops.scan.cpu.jobs import read_job
-from kernellab.ops.scan.cpu.plan import LANES_ACROSS, MOST_COLUMNS, Header, Loop, Split
+from kernellab.ops.scan.cpu.plan import LANES_ACROSS, MOST_COLUMNS, Header, Loop, Split, are_short
 from kernellab.ops.scan.cpu.states import Variant, itemsizes
 from kernellab.ops.scan.lines import Operands
 from kernellab.ops.scan.rules import Rule
@@ -51,6 +51,8 @@ class General:
         rank, name, width, rows = len(shape), "scan_lines", 1, 0
         if dim < rank - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
             name, width, rows = "scan_columns", shape[-1], 16
+        elif are_short(shape[dim], size // shape[dim]):
+            name = "scan_short_lines"
         table = self._pack(rank, dim, reverse, False, width, rows, *shape, *strides)
         return self._kernel(name), table, size // shape[dim] // width
 
@@ -63,7 +65,9 @@ def bind(loop: Loop, device: torch.device) -> Run:
 def _bind_for(loop: Loop, threads: int) -> Run:
     lines, (threads, blocks, chunks, split) = loop.lines, loop.schedule(threads)
     name = "scan_columns" if loop.columns else "scan_chunks" if chunks > 1 else "scan_lines"
-    kernel = _compiled(name, Variant(lines.rule, lines.elements, across=bool(loop.columns)), loop.is_dense)
+    name = "scan_short_lines" if name == "scan_lines" and are_short(lines.length, lines.count) else name
+    is_dense = name.endswith("lines") and loop.has_many_dense_lines
+    kernel = _compiled(name, Variant(lines.rule, lines.elements, across=bool(loop.columns)), is_dense)
     parts, scanning = min(blocks * chunks, threads), _table(loop, split)
     summing = _table(loop, split._replace(summing=True)) if chunks > 1 else scanning
 
@@ -93,15 +97,19 @@ def _compiled(name: str, variant: Variant, is_dense: bool) -> int:
         kernels.scan_lines(SCAN, read_job(table, addresses, target, itemsizes(SCAN), is_dense), start, stop)
         fence()
 
+    def scan_short_lines(table: int, addresses: int, target: int, start: int, stop: int) -> None:
+        job = read_job(table, addresses, target, itemsizes(SCAN), is_dense)
+        kernels.scan_short_lines(SCAN, job, start, stop)
+
     def scan_chunks(table: int, addresses: int, target: int, start: int, stop: int) -> None:
-        kernels.scan_chunks(SCAN, read_job(table, addresses, target, itemsizes(SCAN), is_dense), start, stop)
+        kernels.scan_chunks(SCAN, read_job(table, addresses, target, itemsizes(SCAN), False), start, stop)
         fence()
 
     def scan_columns(table: int, addresses: int, target: int, start: int, stop: int) -> None:
-        kernels.scan_columns(SCAN, read_job(table, addresses, target, itemsizes(SCAN), is_dense), start, stop)
+        kernels.scan_columns(SCAN, read_job(table, addresses, target, itemsizes(SCAN), False), start, stop)
         fence()
 
     entries: dict[str, Callable[..., None]] = {
-        one.__name__: one for one in (scan_lines, scan_chunks, scan_columns)
+        one.__name__: one for one in (scan_lines, scan_short_lines, scan_chunks, scan_columns)
     }
     return c_function(entries[name], f"{SCAN:x}_{is_dense}")

@@ -19,7 +19,7 @@ SLICES = 4
 
 _MOST_SMALL = 1 << 16
 _WORK_FOR_A_THREAD = 1 << 15
-_FEW_COLUMNS = 128
+_FEW_COLUMNS, _MANY_LINES, _MANY_SHORT_LINES = 128, 128, 1024
 _SHORT_LINE, _SHORT_LINE_OF_EXTREMES = 64, 192
 _CACHE_LINE = 64
 _TINY_BYTES, _COMPACT_BYTES, _LONG_RUN_BYTES = 128, 2 << 10, 4 << 10
@@ -74,10 +74,12 @@ class Loop:
         return self.columns is not None and (self.columns.input, self.columns.target) != (1, 1)
 
     @property
-    def is_dense(self) -> bool:
-        """Whether lines are scanned one by one, forwards and without gaps."""
-        along = self.lines.along
-        return not (self.columns or self.lines.reverse) and (along.input, along.target) == (1, 1)
+    def has_many_dense_lines(self) -> bool:
+        """Whether they run forwards without gaps. A kernel that counts on this starts each line sooner."""
+        lines = self.lines
+        return (
+            lines.count >= _MANY_LINES and not lines.reverse and lines.along.input == lines.along.target == 1
+        )
 
     @property
     def streams(self) -> bool:
@@ -114,7 +116,7 @@ class Loop:
             blocks = max(blocks, min(-(-blocks // even) * even, columns.size // _FEW_COLUMNS))
         width = min(-(-columns.size // (blocks * 16)) * 16, columns.size)
         rows = 16 if self.gathers or width < 2 * LANES_ACROSS else 1 if self.streams else 4
-        if not self.lines.inner and _is_short(self.lines):
+        if not self.lines.inner and _favours_gathering(self.lines):
             rows = self.lines.length
         return outer * -(-columns.size // width), width, rows
 
@@ -122,6 +124,11 @@ class Loop:
 def is_small(size: int, length: int) -> bool:
     """Whether planning would take longer than the scan."""
     return size <= _MOST_SMALL
+
+
+def are_short(length: int, count: int) -> bool:
+    """Whether lines are shorter than a vector, and so many that a kernel of their own pays."""
+    return length < LANES_ALONG and count >= _MANY_SHORT_LINES
 
 
 def general_step(lines: Lines) -> Step:
@@ -140,7 +147,7 @@ def steps(path: Path[Lines], loop: Loop) -> tuple[Step, ...]:
     return Step("totals", lines.inputs, threads, read, detail), scanning
 
 
-def _is_short(lines: Lines) -> bool:
+def _favours_gathering(lines: Lines) -> bool:
     """Whether scanning a vector's lanes costs more than gathering a vector from several lines."""
     if lines.rule.indexed:  # An extreme often moves early in a line. Integers take no vectors along one.
         return lines.length < _SHORT_LINE_OF_EXTREMES and lines.target.dtype.is_floating_point
@@ -158,8 +165,8 @@ def _side_by_side(lines: Lines) -> Dim | None:
         return next(wide, lines.inner[0] if reach > _COMPACT_BYTES else None)
     if fastest is not along and fastest.size >= LANES_ACROSS and fastest.input and along.input:
         return fastest
-    are_many = lines.others and lines.others[0].size >= LANES_ACROSS
-    return lines.others[0] if are_many and _is_short(lines) else None
+    fill_a_vector = lines.others and lines.others[0].size >= LANES_ACROSS
+    return lines.others[0] if fill_a_vector and _favours_gathering(lines) else None
 
 
 _SMALL = Guard[Lines](
