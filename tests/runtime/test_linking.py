@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from llvmlite.binding import Linkage, llvm_version_info
 
+from kernellab.runtime.compat.numba_linking import LinkingCompiler
 from kernellab.runtime.cpu.jit import routine
 from kernellab.runtime.cpu.memory import pointer
 
@@ -35,7 +36,7 @@ def test_a_kernel_shares_no_helper_with_another():
     for function in compiled.library._get_module_for_linking().functions:
         if not function.is_declaration:
             function.add_function_attribute("noinline")
-    kernel = routine(lambda base, stride, rows: helper(base, stride, rows))
+    kernel = numba.njit(pipeline_class=LinkingCompiler)(lambda base, stride, rows: helper(base, stride, rows))
     kernel.compile("i8(i8, i8, i8)")
     (compiled,) = kernel.overloads.values()
     copies = [each for each in compiled.library._final_module.functions if "sum_rows" in each.name]

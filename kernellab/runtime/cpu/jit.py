@@ -31,7 +31,7 @@ routine = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """A helper that is too long to be copied into each of its callers."""
 pasted = numba.njit(inline="always")
 """A helper whose source is pasted into its callers, so that it is compiled with their constants."""
-INLINED = {"forceinline": True, "pipeline_class": LinkingCompiler}
+INLINED = {"forceinline": True, "no_cfunc_wrapper": True, "pipeline_class": LinkingCompiler}
 """The `jit_options` of an `overload`."""
 
 
