@@ -1,6 +1,5 @@
 """The private parts of Triton's interpreter and JIT. A launch on a GPU needs none of them."""
 
-import functools
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -56,6 +55,10 @@ OPTIONAL = {
     "scan_singly": f"{_INTERPRETER}ScanOps.generic_scan",
     "reduce_singly": f"{_INTERPRETER}ReduceOps.generic_reduce",
     "check_overflow": "triton.language.semantic:TritonSemantic.binary_op_sanitize_overflow_impl",
+    "promote": "triton.language.semantic:TritonSemantic.computation_type_impl",
+    "broadcast": "triton.language.semantic:TritonSemantic.broadcast_impl_value",
+    "make_block_type": "triton.language.core:block_type.__init__",
+    "make_tensor": "triton.language.core:tensor.__init__",
     "run_interpreted": f"{_INTERPRETER}InterpretedFunction.run",
     "atomic_load": f"{_BUILDER}create_atomic_load",
     "atomic_store": f"{_BUILDER}create_atomic_store",
@@ -89,8 +92,9 @@ class Patches(ExitStack):
         setattr(owner, attribute, value)
 
     def wrap(self, name: str, wrapper: Callable[..., Any]) -> None:
-        """Replace a method. The wrapper gets the original before the other arguments."""
+        """Replace a function or a method. The wrapper gets the original before the other arguments."""
         if original := internal(name):
-            owner, _, method = (OPTIONAL.get(name) or _PLACES[name][0]).rpartition(".")
-            replacement = functools.partial(wrapper, original)
-            self.set(private(owner), method, lambda *arguments, **named: replacement(*arguments, **named))
+            path = OPTIONAL.get(name) or _PLACES[name][0]
+            last = max(path.rfind("."), path.rfind(":"))
+            owner, attribute = private(path[:last]), path[last + 1 :]
+            self.set(owner, attribute, lambda *arguments, **named: wrapper(original, *arguments, **named))

@@ -18,6 +18,7 @@ from kernellab.runtime.compat.triton_internals import Patches, internal
 from kernellab.runtime.gpu.dialect import rewrite
 from kernellab.runtime.gpu.interpreter_meanings import Meanings
 from kernellab.runtime.gpu.interpreter_numerics import patch_numerics
+from kernellab.runtime.gpu.interpreter_shortcuts import patch_shortcuts
 from kernellab.runtime.tuples import map_leaves
 
 diversion: ContextVar[Callable[..., None] | None] = ContextVar("kernellab.diversion", default=None)
@@ -103,4 +104,5 @@ def interpreting() -> Iterator[Patches]:
         # Triton 3.6 reads a loop's bound with `int(array)`, which newer NumPy refuses for shape (1,).
         patches.set(tl.tensor, "__index__", _as_index)
         patch_numerics(patches)
+        patch_shortcuts(patches)
         yield patches

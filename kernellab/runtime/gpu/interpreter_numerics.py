@@ -72,7 +72,9 @@ def _in_float32(original: Original, builder: Any, *operands: Any) -> Any:
 def _compared(original: Original, *arguments: Any) -> Any:
     """The interpreter gives a comparison its operands' type, which a broadcast then makes its data's."""
     result = original(*arguments)
-    return replace(result, dtype=tl.int1) if result.data.dtype == bool else result
+    if result.data.dtype == bool:
+        result.dtype = tl.int1
+    return result
 
 
 def _dot(original: Original, builder: Any, left: Any, right: Any, *rest: Any) -> Any:
