@@ -29,6 +29,18 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_survivors():
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_configure(config):
+    # pytest-xdist would start with the files that have most tests, and end with one worker on the notebooks.
+    config.option.loadscopereorder = False
+
+
 def pytest_unconfigure():
     # Otherwise Triton reports the frozen objects as leaks.
     gc.unfreeze()

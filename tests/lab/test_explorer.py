@@ -44,20 +44,18 @@ def test_a_typed_shape_is_timed_along_the_dims_that_it_has(live, text):
     assert "has no dim 2" in live.picture.figure.get_supxlabel()
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
+def test_a_bad_or_huge_shape_is_refused(live):
+    for text, words in [
         ("100000x100000", "of memory"),
         ("999999999999x999999999999", "Not timed"),
         ("4x-1", "a shape is"),
         ("4x0", "a shape is"),
         ("<b>$x$</b>", "&lt;b&gt;$x$"),
         *((text, "ambiguous") for text in ("64x1,500", "1,500", "64x1.500", "64 x 1 500", "(64,500)x2")),
-    ],
-)
-def test_a_bad_or_huge_shape_is_refused(live, text, words):
-    live.typed["shape"].value = text
-    assert words in live.status.value and live.controls["shape"].value == "6×2×1024"
+    ]:
+        live.status.value = ""
+        live.typed["shape"].value = text
+        assert words in live.status.value and live.controls["shape"].value == "6×2×1024", text
 
 
 def test_a_refused_shape_is_plotted_once_the_other_setting_is_mended(live):

@@ -90,7 +90,8 @@ def assert_clean(notebook):
 
 def run(notebook, kernel):
     """With its answers. Notebooks share a kernel, as its start costs as much as a lesson, but no names."""
-    with_answers(notebook).cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    # A reset collects garbage twice, among all objects that are not frozen.
+    with_answers(notebook).cells.insert(0, nbformat.v4.new_code_cell("import gc; gc.freeze()\n%reset -f"))
     assert_clean(execute(notebook, kernel))
     for cell in notebook.cells:
         if pattern := cell.metadata.get("shows"):

@@ -47,7 +47,7 @@ def test_runs_with_its_answers_and_edits_and_its_recorded_views_are_fresh(path, 
     ids=["logits", "a loss", "none of our operations"],
 )
 def test_lesson_six_follows_from_its_one_cell(returned, shown, kernel):
-    notebook = read(PATHS[-1])
+    notebook = read(next(path for path in PATHS if path.name.startswith("06")))
     end = next(at for at, cell in enumerate(notebook.cells) if cell.source.startswith("## 4."))
     del notebook.cells[end:]
     for cell in notebook.cells:

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 from tests.ops.attention.cases import DTYPES, check, sdpa
+from tests.ops.opinfo import INFOS
 
-(INFO,) = (info for info in op_db if info.name == "nn.functional.scaled_dot_product_attention")
+INFO = INFOS["nn.functional.scaled_dot_product_attention"]
 
 
 def distinct_samples(device, dtype):

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 import kernellab as kl
+from tests.ops.opinfo import INFOS
 from tests.tensors import assert_same
 
-INFO = next(info for info in op_db if info.name == "cat")
+INFO = INFOS["cat"]
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 

@@ -2,13 +2,12 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 import kernellab as kl
 from kernellab.ops.scan.rules import EXTREMES
+from tests.ops.opinfo import INFOS
 from tests.ops.scan.cases import NAMES, check
 
-INFOS = {info.name: info for info in op_db if info.name in NAMES}
 ALL = [(name, dtype) for name in NAMES for dtype in sorted(INFOS[name].supported_dtypes("cpu"), key=str)]
 
 

@@ -2,21 +2,19 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 import kernellab as kl
+from tests.ops.opinfo import INFOS
 from tests.tensors import assert_same
-
-INFOS = [info for info in op_db if info.name in ("triu", "tril")]
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:ComplexHalf support"),
-    pytest.mark.parametrize("info", INFOS, ids=lambda info: info.name),
+    pytest.mark.parametrize("info", [INFOS["triu"], INFOS["tril"]], ids=lambda info: info.name),
 ]
 
 
 @pytest.mark.slow_interpreted
-@pytest.mark.parametrize("dtype", sorted(INFOS[0].supported_dtypes("cpu"), key=str), ids=str)
+@pytest.mark.parametrize("dtype", sorted(INFOS["triu"].supported_dtypes("cpu"), key=str), ids=str)
 def test_samples(info, device, dtype):
     samples = list(info.reference_inputs(device, dtype))
     assert samples
