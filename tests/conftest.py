@@ -36,11 +36,6 @@ def _freeze_survivors():
     gc.freeze()
 
 
-def pytest_configure(config):
-    # pytest-xdist would start with the files that have most tests, and end with one worker on the notebooks.
-    config.option.loadscopereorder = False
-
-
 def pytest_unconfigure():
     # Otherwise Triton reports the frozen objects as leaks.
     gc.unfreeze()
