@@ -131,6 +131,17 @@ def test_the_lone_queries_of_a_group_share_their_keys(heads, shared, keys):
         check(sdpa, *tensors, mask, enable_gqa=True)
 
 
+@pytest.mark.parametrize(("heads", "shared"), [(4, 2), (3, 1), (40, 2)])
+@pytest.mark.parametrize("keys", [[1700, 40, 300, 0], [5, 0, 97, 1]])
+def test_so_do_those_of_a_ragged_batch(heads, shared, keys):
+    query, key, value, *lengths = packed("cpu", [1, 0, 1, 1], keys)
+    query = normal(3, heads + 1, 40)[:, 1:]
+    arguments = query, normal(len(key), shared, 40), normal(len(value), shared, 24), *lengths
+    assert (cut_into(*arguments, function=varlen, enable_gqa=True) > 1) == (heads < 40 and keys[0] > 5)
+    for keywords in ({}, {"is_causal": True}, {"window_size": (-1, 0)}, {"window_size": (100, 3)}):
+        check(varlen, *arguments, enable_gqa=True, **keywords)
+
+
 def test_few_heads_are_cut_finer_for_the_threads():
     tensors = dense("cpu", 209, 209, heads=16)
     one_head = [tensor[:, :1] for tensor in tensors]

@@ -85,6 +85,7 @@ def forward(call_address: int, _: int, shared: int, thread: int, __: int) -> Non
     item, stop, passed = 0, 0, 0
     for sequence in range(call.sizes.sequences):
         queries = find_span(call.bounds.query, call.steps.query, call.sizes.queries, sequence).length
+        queries *= call.stacked
         pieces = (queries + call.block_queries - 1) // call.block_queries * call.parts
         while True:
             if item == stop:
@@ -99,7 +100,7 @@ def forward(call_address: int, _: int, shared: int, thread: int, __: int) -> Non
             attend(call, sums, scratch, head, sequence, number, first)
             whose = sequence * call.sizes.heads + number
             if call.parts == 1 or _merge(call_address, sums, shared, whose, part, queries):
-                _write_block(call, sums, head, sequence, number, first)
+                _write_block(call, sums, head, number, first)
             item += 1
         passed += pieces * call.sizes.heads
 
@@ -117,7 +118,7 @@ def attend(call: Any, sums: Any, scratch: int, head: Any, sequence: int, number:
     value_copy = key_copy + KEY_TILE * width
     transposed = value_copy + KEY_TILE * value_width
 
-    query = matrix(call.addresses.query, call.strides.query, sequence, number, start)
+    query = matrix(call.addresses.query, call.strides.query, head.query_sequence, number, start)
     for row in range(0, queries, QUERY_TILE):
         rows = min(QUERY_TILE, queries - row)
         read_transposed(transposed + row * width, query_rows, from_row(query, row), rows, dim, call.kind)
@@ -195,12 +196,14 @@ def _merge(call_address: int, sums: Any, shared: int, whose: int, part: int, que
 
 
 @routine
-def _write_block(call: Any, sums: Any, head: Any, sequence: int, number: int, first: int) -> None:
+def _write_block(call: Any, sums: Any, head: Any, number: int, first: int) -> None:
     value_dim, (row_maxes, row_sums, outputs) = call.sizes.value_dim, sums
     queries, start = min(call.block_queries, head.queries - first), head.query_start + first
     value_width = padded_bytes(value_dim)
-    output = matrix(call.addresses.output, call.strides.output, sequence, number, start)
-    statistics = matrix(call.addresses.statistics, call.strides.statistics, sequence, number, start)
+    output = matrix(call.addresses.output, call.strides.output, head.query_sequence, number, start)
+    statistics = matrix(
+        call.addresses.statistics, call.strides.statistics, head.query_sequence, number, start
+    )
     for row in range(queries):
         row_sum = pointer(row_sums, np.float32)[row]
         factor = np.float32(call.terms.boost) / row_sum if row_sum != 0 else np.float32(0)

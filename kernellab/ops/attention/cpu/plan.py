@@ -65,12 +65,13 @@ CALL = np.dtype(
         ("block_queries", np.int64),
         ("items_per_claim", np.int64),
         ("parts", np.int64),
+        ("stacked", np.int64),  # The heads whose lone queries stand for a ragged sequence's, or 1.
         ("scratch_bytes", np.int64),
         ("shared_bytes", np.int64),
     ]
 )
 """If keys are cut into parts, a count of each head's finished parts follows it."""
-_pack = struct.Struct(f"{_STRIDES + 6 + len(Sizes._fields) + 4}q2d7q").pack
+_pack = struct.Struct(f"{_STRIDES + 6 + len(Sizes._fields) + 4}q2d8q").pack
 
 
 class Loop(NamedTuple):
@@ -88,7 +89,9 @@ class Loop(NamedTuple):
 
 
 def plan_loop(geometry: Geometry) -> Loop:
-    if geometry.sizes.group > 1 and geometry.sizes.queries == 1:
+    stacked = 1
+    if geometry.sizes.group > 1 and _shares_keys(geometry):
+        stacked = geometry.sizes.group if geometry.is_ragged else 1
         geometry = _with_groups_as_queries(geometry)
     dtype, mask, strides, _, _, steps, sizes, is_ragged, longest_query, longest_key, terms, _ = geometry
     queries, keys, _, dim, value_dim, heads, group, sequences = sizes
@@ -103,11 +106,11 @@ def plan_loop(geometry: Geometry) -> Loop:
         items, rows = sequences * heads // group, 3 * QUERY_BLOCK + KEY_TILE + longest_key
     else:
         items, rows = sequences * heads * -(-queries // block), QUERY_BLOCK + QUERY_TILE + KEY_TILE
-    parts, shared_bytes = 1, 0
-    if sizes.queries <= QUERY_TILE and not is_backward:
+    parts, shared_bytes, most_queries = 1, 0, min(sizes.queries, longest_query)
+    if most_queries <= QUERY_TILE and not is_backward:
         parts = min(_FEWEST_ITEMS // (sequences * heads), longest_key // _KEYS_PER_PART) or 1
     if parts > 1:
-        shared_bytes = sequences * heads * parts * 4 * (2 * QUERY_TILE + sizes.queries * columns)
+        shared_bytes = sequences * heads * parts * 4 * (2 * QUERY_TILE + most_queries * columns)
     # Threads claim several small items at once, but only where none of them can turn out to be large.
     largest = min(longest_query, QUERY_BLOCK) * longest_key * columns
     items_per_claim = min(_PRODUCTS_PER_CLAIM // (largest or 1), items // 256) or 1
@@ -118,25 +121,34 @@ def plan_loop(geometry: Geometry) -> Loop:
         *steps,
         *sizes,
         *terms,
-        *(_KINDS[dtype], _KINDS[mask], block, items_per_claim, parts, scratch_bytes, shared_bytes),
+        *(_KINDS[dtype], _KINDS[mask], block, items_per_claim, parts, stacked, scratch_bytes, shared_bytes),
     )
     fixed += bytes(8 * sequences * heads if parts > 1 else 0)
     most_threads = products // _PRODUCTS_PER_THREAD or 1
     return Loop(is_backward, fixed, block, parts, scratch_bytes, shared_bytes, most_threads)
 
 
+def _shares_keys(geometry: Geometry) -> bool:
+    """Whether each head has a lone query, and its position plays no part that the kernel cannot take over."""
+    terms = geometry.terms
+    if min(geometry.sizes.queries, geometry.longest_query) != 1 or terms.drop_below:
+        return False
+    if geometry.is_ragged:
+        return not geometry.is_backward
+    return not terms.causal and min(terms.left, terms.right) == NO_LIMIT
+
+
 def _with_groups_as_queries(geometry: Geometry) -> Geometry:
     """The lone queries of heads that share their keys become one head's queries, and read the keys once."""
-    sizes, terms = geometry.sizes, geometry.terms
-    # These go by a query's position.
-    if geometry.is_ragged or terms.causal or terms.drop_below or min(terms.left, terms.right) != NO_LIMIT:
-        return geometry
-    strides = list(geometry.strides)
+    sizes, strides = geometry.sizes, list(geometry.strides)
     for at, name in zip(range(0, len(strides), 4), Operands._fields, strict=False):
         if not name.startswith(("key", "value")):
             own = Strides(*strides[at : at + 4])
-            strides[at : at + 4] = own._replace(head=own.head * sizes.group, token=own.head)
-    regrouped = sizes._replace(queries=sizes.group, heads=sizes.heads // sizes.group, group=1)
+            sequence = own.token if geometry.is_ragged else own.sequence  # See `find_head`.
+            strides[at : at + 4] = own._replace(
+                sequence=sequence, head=own.head * sizes.group, token=own.head
+            )
+    regrouped = sizes._replace(queries=sizes.queries * sizes.group, heads=sizes.heads // sizes.group, group=1)
     return geometry._replace(strides=tuple(strides), sizes=regrouped, longest_query=sizes.group)
 
 

@@ -21,7 +21,7 @@ from kernellab.ops.attention.cpu.plan import (
     KEY_TILE,
     QUERY_TILE,
 )
-from kernellab.ops.attention.operands import DROPOUT_BITS, MIXERS, Band
+from kernellab.ops.attention.operands import DROPOUT_BITS, MIXERS, NO_LIMIT, Band
 from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from kernellab.runtime.cpu.jit import helper, routine
 from kernellab.runtime.cpu.lanes import WIDTH, load, splat, store
@@ -51,7 +51,9 @@ class Head(NamedTuple):
     first_key: int
     keys: int
     """With `first_key`, the range of keys that is worked on."""
+    query_sequence: int
     query_start: int
+    """With `query_sequence`, where the queries and their results stand."""
     key_start: int
     value_start: int
     band: Band
@@ -129,14 +131,24 @@ def find_head(call: Any, sequence: int, number: int) -> Head:
     # Causal attention is aligned top left, and a window bottom right.
     diagonal = key.length - query.length
     highest = min(diagonal + terms.right, 0) if terms.causal else diagonal + terms.right
+    band, begin, stop, query_sequence = Band(diagonal - terms.left, highest), 0, key.length, sequence
+    if call.stacked > 1:
+        # One token's heads are the rows here. They all see its keys, and it takes the sequence's stride.
+        begin, stop = max(band.lowest, 0), min(highest + 1, stop)
+        band, query_sequence, query = (
+            Band(-NO_LIMIT, NO_LIMIT),
+            query.start,
+            Span(0, query.length * call.stacked),
+        )
     return Head(
         query.length,
-        0,
-        key.length,
+        begin,
+        stop,
+        query_sequence,
         query.start,
         key.start,
         value.start,
-        Band(diagonal - terms.left, highest),
+        band,
         matrix(addresses.key, strides.key, sequence, key_head, key.start),
         matrix(addresses.value, strides.value, sequence, key_head, value.start),
         matrix(addresses.mask, strides.mask, sequence, number, query.start),
