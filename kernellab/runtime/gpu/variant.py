@@ -14,7 +14,7 @@ import torch
 from kernellab.runtime.any_triton import tl, triton, triton_lock
 from kernellab.runtime.backends import require_triton
 from kernellab.runtime.compat.triton_cache import checked_cache
-from kernellab.runtime.loading import undisturbed
+from kernellab.runtime.loading import load, undisturbed
 
 Kind = str | tuple[Any, ...]
 """`i32`, `i64`, `fp32`, a pointer such as `*fp32` (passed as an integer address), or a tuple of kinds.
@@ -94,7 +94,8 @@ def compile_for(variant: Variant, capability: int) -> Any:
     source_key(variant.kernel)
     signature = {**variant.kinds, **dict.fromkeys(variant.constants, "constexpr")}
     with triton_lock, checked_cache():
-        source = ASTSource(variant.kernel, signature, dict(variant.constants))
+        kind = load("kernellab.runtime.compat.gluon").Source if variant.kernel.is_gluon() else ASTSource
+        source = kind(variant.kernel, signature, dict(variant.constants))
         return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=variant.options)
 
 

@@ -41,6 +41,13 @@ def _words(address: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def read_listing(listing: tl.tensor, slot: tl.tensor) -> tl.tuple:
+    """The slot's sequence, and its tile's rank there."""
+    entry, used = _words(listing) + 1 + 2 * slot.to(tl.int64), slot < tl.load(_words(listing))
+    return tl.where(used, tl.load(entry), -1), tl.where(used, tl.load(entry + 1), 0)
+
+
+@triton.jit
 def find_job(listing: tl.tensor, grid: tl.tuple) -> tl.tuple:
     """Neighbouring programs take the same tile of several heads.
 
@@ -53,9 +60,7 @@ def find_job(listing: tl.tensor, grid: tl.tuple) -> tl.tuple:
     head = program // together // slots * together + program % together
     sequence, rank = (slot // tiles).to(tl.int32), (slot % tiles).to(tl.int32)
     if listing != 0:
-        entry = _words(listing) + 1 + 2 * slot.to(tl.int64)
-        used = slot.to(tl.int32) < tl.load(_words(listing))
-        sequence, rank = tl.where(used, tl.load(entry), -1), tl.where(used, tl.load(entry + 1), 0)
+        sequence, rank = read_listing(listing, slot.to(tl.int32))
     return Job(slot.to(tl.int32), grid.slots, sequence, head.to(tl.int32), rank)
 
 

@@ -15,6 +15,7 @@ from kernellab.ops.attention.gpu.tiles import (
     descriptor,
     find_band,
     find_keys,
+    find_queries,
     is_kept,
     is_visible,
     load_tile,
@@ -244,8 +245,7 @@ def key_gradients(
         source = matrix(addresses.value, strides.value, spans.value, key_head, value_dim, BUILD)
         value = load_tile(source, first, KEY_TILE, BUILD)
         band = find_band(terms, queries, keys, BUILD)
-        begin = tl.maximum(first - band.highest, 0)
-        stop = last + 1 + tl.minimum(-band.lowest, queries - last - 1) if BUILD.windowed else queries
+        begin, stop = find_queries(first, queries, band, BUILD)
         key_gradient = tl.zeros([KEY_TILE, COLUMNS], tl.float32)
         value_gradient = tl.zeros([KEY_TILE, COLUMNS], tl.float32)
         for member in range(sizes.group if BUILD.grouped else 1):

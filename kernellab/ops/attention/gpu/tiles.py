@@ -175,6 +175,14 @@ def find_keys(first: tl.tensor, keys: tl.tensor, band: tl.tuple, BUILD: tl.const
 
 
 @triton.jit
+def find_queries(first: tl.tensor, queries: tl.tensor, band: tl.tuple, BUILD: tl.constexpr) -> tl.tuple:
+    """Where the queries that see the tile of keys from `first` on begin and stop."""
+    after = first + BUILD.outer
+    stop = after + tl.minimum(-band.lowest, queries - after) if BUILD.windowed else queries
+    return tl.maximum(first - band.highest, 0), stop
+
+
+@triton.jit
 def needs_mask(block: tl.tensor, begin: tl.tensor, stop: tl.tensor, BUILD: tl.constexpr) -> tl.tensor:
     """Whether the tile of keys from `block` on reaches outside the range that all queries see."""
     outside = block + BUILD.inner > stop
