@@ -31,8 +31,8 @@ Grid = tuple[int, int, int]
 # How a compiled kernel takes its parameters is private to Triton, so we pack them ourselves only for
 # versions whose kernels were tried this way on a GPU. Others go through Triton's own launcher.
 _TRIED_VERSIONS = ("3.6", "3.7", "3.8", "3.9")
-_SCRATCH_POINTERS = 2
-_STRUCT_CODES = {"i32": "i", "fp32": "f"}
+SCRATCH_POINTERS = 2
+STRUCT_CODES = {"i32": "i", "fp32": "f"}
 _DYNAMIC_SHARED_MEMORY = 8
 _DEFAULT_SHARED_MEMORY = 48 << 10
 _PARAMETER_BUFFER, _PARAMETER_BUFFER_SIZE = 1, 2
@@ -48,7 +48,7 @@ def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device
     if device.type == "cpu":
         return functools.partial(_interpret, variant, grid, fixed)
     driver.ensure_context(device.index)
-    loaded = _load_directly(variant, device.index) if launches_directly() else None
+    loaded = load_directly(variant, device.index) if launches_directly() else None
     if loaded is None:
         return _through_triton(variant, grid, fixed, device.index)
     return _through_driver(variant, loaded, grid, fixed, device.index)
@@ -61,7 +61,7 @@ def unbound(variant: Variant, device: torch.device) -> Callable[[Grid, Sequence[
     loaded = None
     if device.type == "cuda" and launches_directly():
         driver.ensure_context(device.index)
-        loaded = _load_directly(variant, device.index)
+        loaded = load_directly(variant, device.index)
     if loaded is None:
 
         def launch_slowly(grid: Grid, arguments: Sequence[float] | bytes) -> None:
@@ -142,7 +142,7 @@ def _through_triton(variant: Variant, grid: tuple[int, ...], fixed: Sequence[flo
     return launch
 
 
-class _LaunchConfig(ctypes.Structure):
+class LaunchConfig(ctypes.Structure):
     _fields_ = (
         ("across", c_uint),
         ("down", c_uint),
@@ -162,7 +162,7 @@ class _Loaded(NamedTuple):
 
 
 @functools.cache
-def _load_directly(variant: Variant, device: int) -> _Loaded | None:
+def load_directly(variant: Variant, device: int) -> _Loaded | None:
     """None if the kernel needs Triton's launcher."""
     binary = binary_for(variant, limits.capability_of(device))
     limits.check_fits(binary.name, binary.shared_bytes, binary.tensor_columns, device)
@@ -182,7 +182,7 @@ def _load_directly(variant: Variant, device: int) -> _Loaded | None:
 def _parameters(variant: Variant) -> tuple[struct.Struct, int]:
     """How the parameters are packed, and how many there are."""
     kinds = leaves(tuple(variant.kinds.values()))
-    codes = "".join(_STRUCT_CODES.get(kind, "q") for kind in kinds)
+    codes = "".join(STRUCT_CODES.get(kind, "q") for kind in kinds)
     return struct.Struct(codes), len(kinds)
 
 
@@ -203,16 +203,16 @@ def _through_driver(
     return launch
 
 
-def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, _LaunchConfig, Any, Launch]:
+def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, LaunchConfig, Any, Launch]:
     """The parameters and the configuration to fill in, the lock to hold meanwhile, and what then launches."""
     function, shared_bytes, scratch_bytes = loaded
-    size = c_size_t(struct.calcsize(_parameters(variant)[0].format + "q" * _SCRATCH_POINTERS))
+    size = c_size_t(struct.calcsize(_parameters(variant)[0].format + "q" * SCRATCH_POINTERS))
     parameters = ctypes.create_string_buffer(size.value)
     extra = (c_void_p * 5)(
         _PARAMETER_BUFFER, ctypes.addressof(parameters), _PARAMETER_BUFFER_SIZE, ctypes.addressof(size), None
     )
     extra.keeps_alive = size, parameters  # type: ignore[attr-defined]
-    config = _LaunchConfig(1, 1, 1, (32 * variant.warps, 1, 1), shared_bytes)
+    config = LaunchConfig(1, 1, 1, (32 * variant.warps, 1, 1), shared_bytes)
     config_address = byref(config)
     launch_kernel, empty = driver.library().cuLaunchKernelEx, quick_empty(torch.device("cuda", device))
 
@@ -225,7 +225,7 @@ def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, _
     def start_with_scratch() -> None:
         programs = config.across * config.down * config.deep
         scratch = empty((programs * scratch_bytes,), (1,), torch.uint8)
-        struct.pack_into("q", parameters, size.value - 8 * _SCRATCH_POINTERS, scratch.data_ptr())
+        struct.pack_into("q", parameters, size.value - 8 * SCRATCH_POINTERS, scratch.data_ptr())
         start()
 
     # Re-entrant, as on Python 3.15 Ctrl-C can leave it held.

@@ -124,7 +124,7 @@ def test_a_kernel_that_does_not_fit_is_never_loaded(shared, columns, lacking, mo
     monkeypatch.setattr(limits, "capability_of", lambda device: 100)
     monkeypatch.setattr(launch, "binary_for", lambda *arguments: binary)
     with pytest.raises(NotImplementedError, match=f"of {lacking} memory, but the B200 has"):
-        launch._load_directly(object(), 0)
+        launch.load_directly(object(), 0)
 
 
 @pytest.mark.parametrize(

@@ -169,18 +169,24 @@ def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
     return [_launch(kernel, geometry, 0, NO_LIMIT)]
 
 
-def _launch(kernel: Kernel, geometry: Geometry, shortest: int, longest: int) -> Launch:
-    queries, keys, _, _, _, heads, group, sequences = geometry.sizes
-    by_keys, rows = kernel.name == KEY_GRADIENTS, kernel.tile.outer
-    outer_heads = heads // group if by_keys else heads
+def cut_into_tiles(
+    geometry: Geometry, by_keys: bool, rows: int, shortest: int, longest: int
+) -> tuple[int, int, Cut | None]:
+    """The longest sequence's tiles, the slots of all sequences, and a listing if that saves many slots."""
+    queries, keys, sequences = geometry.sizes.queries, geometry.sizes.keys, geometry.sizes.sequences
     tiles = -(-min(longest, geometry.longest_key if by_keys else geometry.longest_query) // rows) or 1
-    slots, listing = sequences * tiles, None
     if geometry.is_ragged and tiles > 2:
         # A sequence fills all of its tiles but the last.
         filled = (keys if by_keys else queries) // rows + min(sequences, (queries + keys) // (shortest or 1))
-        if slots > 1.5 * filled:
-            slots = filled
-            listing = Cut(queries, keys, sequences, by_keys, rows, shortest, slots)
+        if sequences * tiles > 1.5 * filled:
+            return tiles, filled, Cut(queries, keys, sequences, by_keys, rows, shortest, filled)
+    return tiles, sequences * tiles, None
+
+
+def _launch(kernel: Kernel, geometry: Geometry, shortest: int, longest: int) -> Launch:
+    by_keys, sizes = kernel.name == KEY_GRADIENTS, geometry.sizes
+    outer_heads = sizes.heads // sizes.group if by_keys else sizes.heads
+    tiles, slots, listing = cut_into_tiles(geometry, by_keys, kernel.tile.outer, shortest, longest)
     if slots * outer_heads > NO_LIMIT:
         raise NotImplementedError(f"attention: {slots * outer_heads:,} tiles do not fit one grid")
     grid = (heads_together(outer_heads), slots, tiles, shortest, longest)

@@ -44,7 +44,7 @@ def key_gradients_on_hopper(call: gl.tuple, BUILD: gl.constexpr) -> None:
 
 
 @gluon.jit
-def _find_row_terms(call: gl.tuple, job: gl.tuple, first: gl.tensor, BUILD: gl.constexpr) -> gl.tuple:
+def _find_row_terms(call: gl.tuple, job: gl.tuple, first: gl.tensor, like: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
     """`delta` and `log_sum` of a group's queries. They are also stored, for the keys' kernel."""
     ROWS: gl.constexpr = gl.SliceLayout(1, sums_layout(BUILD.inner))
     addresses, strides, span, dim = call.addresses, call.strides, outer_span(job, BUILD), call.sizes.value_dim
@@ -54,7 +54,7 @@ def _find_row_terms(call: gl.tuple, job: gl.tuple, first: gl.tensor, BUILD: gl.c
     log_sum = gl.load(log_sums + rows * strides.statistics.token, rows < job.queries, INFINITY)
     output = matrix(addresses.output, strides.output, span, job.head, dim, BUILD)
     output_gradient = matrix(addresses.output_gradient, strides.output_gradient, span, job.head, dim, BUILD)
-    delta = row_products(output, output_gradient, first, BUILD.value_widths, ROWS)
+    delta = row_products(output, output_gradient, first, like, ROWS)
     log_sum = gl.where(log_sum == INFINITY, log_sum, log_sum + row_max * LOG2_E)
     deltas, log_sums = row_pair(addresses.row_terms, strides.row_terms, span, job.head)
     gl.store(deltas + rows, delta, rows < job.queries)
@@ -65,7 +65,8 @@ def _find_row_terms(call: gl.tuple, job: gl.tuple, first: gl.tensor, BUILD: gl.c
 @gluon.jit
 def _query_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.constexpr) -> None:
     """`dQ = (P * (dP - delta)) @ K * scale` for one warp group's queries. P is made while dP is in flight."""
-    (queries, output_gradients), (keys, values) = rings.outer, rings.inner
+    queries, output_gradients = rings.outer
+    keys, values = rings.inner
     factor, number, turn = call.terms.scale * LOG2_E, 0, 0
     if group == BUILD.groups - 1:
         pass_turn(group, BUILD)
@@ -73,13 +74,13 @@ def _query_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.con
     while job.tiles > 0:
         first, mine = job.first + group * GROUP_ROWS, number * BUILD.groups + group
         band = find_band(call.terms, job.queries, job.keys, BUILD)
-        delta, log_sum = _find_row_terms(call, job, first, BUILD)
+        delta, log_sum = _find_row_terms(call, job, first, values.buffers, BUILD)
         query, output_gradient = take_tile(queries, mine), take_tile(output_gradients, mine)
         if BUILD.in_registers:
             query, output_gradient = in_registers(query, BUILD), in_registers(output_gradient, BUILD)
             release(queries, mine)
             release(output_gradients, mine)
-        query_gradient = zeros(BUILD.widths)
+        query_gradient = zeros(keys)
         for block in range(job.begin, job.begin + job.tiles * BUILD.inner, BUILD.inner):
             key, value = take_tile(keys, turn), take_tile(values, turn)
             wait_turn(group, BUILD)
@@ -111,7 +112,8 @@ def _query_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.con
 def _key_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.constexpr) -> None:
     """`dV = P.T @ dO` and `dK = dS.T @ Q * scale` for one warp group's keys, or only one of the two."""
     COLUMNS: gl.constexpr = gl.SliceLayout(0, sums_layout(BUILD.inner))
-    addresses, strides, sizes, (queries, output_gradients) = call.addresses, call.strides, call.sizes, rings.inner
+    addresses, strides, sizes = call.addresses, call.strides, call.sizes
+    queries, output_gradients = rings.inner
     factor, number, turn = call.terms.scale * LOG2_E, 0, 0
     if group == BUILD.groups - 1:
         pass_turn(group, BUILD)
@@ -121,9 +123,9 @@ def _key_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.const
         band = find_band(call.terms, job.queries, job.keys, BUILD)
         key = take_tile(rings.outer[0], mine)
         if BUILD.for_key:
-            value, key_gradient = take_tile(rings.outer[1], mine), zeros(BUILD.widths)
+            value, key_gradient = take_tile(rings.outer[1], mine), zeros(queries)
         if BUILD.for_value:
-            value_gradient = zeros(BUILD.value_widths)
+            value_gradient = zeros(output_gradients)
         if BUILD.in_registers:
             key = in_registers(key, BUILD)
             if BUILD.for_key:
@@ -163,7 +165,9 @@ def _key_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.const
             target = matrix(addresses.key_gradient, strides.key_gradient, span, job.head, sizes.dim, BUILD)
             store_rows(target, first, key_gradient, call.terms.scale)
         if BUILD.for_value:
-            target = matrix(addresses.value_gradient, strides.value_gradient, span, job.head, sizes.value_dim, BUILD)
+            target = matrix(
+                addresses.value_gradient, strides.value_gradient, span, job.head, sizes.value_dim, BUILD
+            )
             store_rows(target, first, value_gradient, 1.0)
         number += 1
         job = take_job(rings.jobs, number)

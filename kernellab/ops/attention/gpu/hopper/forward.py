@@ -24,7 +24,7 @@ from kernellab.ops.attention.gpu.hopper.groups import (
     zeros,
 )
 from kernellab.ops.attention.gpu.hopper.loader import GROUP_ROWS, outer_span, take_job
-from kernellab.ops.attention.gpu.hopper.rings import release, take_tile
+from kernellab.ops.attention.gpu.hopper.rings import release, take_tile, wait_for
 from kernellab.ops.attention.gpu.tiles import INFINITY, LOG2_E, find_band, matrix, row_pair
 from kernellab.runtime.compat.gluon import gl, gluon
 
@@ -39,7 +39,13 @@ def attend_on_hopper(call: gl.tuple, BUILD: gl.constexpr) -> None:
 
 @gluon.jit
 def hide(
-    tile: gl.tensor, first: gl.tensor, block: gl.tensor, band: gl.tuple, stop: gl.tensor, hidden: gl.tensor, BUILD: gl.constexpr
+    tile: gl.tensor,
+    first: gl.tensor,
+    block: gl.tensor,
+    band: gl.tuple,
+    stop: gl.tensor,
+    hidden: gl.tensor,
+    BUILD: gl.constexpr,
 ) -> gl.tensor:
     """Put `hidden` outside the band, and from column `stop` on. Most tiles hold no such place."""
     LAYOUT: gl.constexpr = tile.type.layout
@@ -68,7 +74,7 @@ def _softmax(scores: gl.tensor, row_max: gl.tensor, row_sum: gl.tensor, factor: 
 def _attend_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.constexpr) -> None:
     """One warp group's 64 queries, of every job that the loader draws."""
     ROWS: gl.constexpr = gl.SliceLayout(1, sums_layout(BUILD.inner))
-    (queries,), (keys, values) = rings.outer, rings.inner
+    queries, keys, values = rings.outer[0], rings.inner[0], rings.inner[1]
     factor, number, turn = call.terms.scale * LOG2_E, 0, 0
     if group == BUILD.groups - 1:
         pass_turn(group, BUILD)
@@ -84,9 +90,12 @@ def _attend_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.co
         scores = finish(start_scores(query, take_tile(keys, turn)), 0)
         release(keys, turn)
         scores = hide(scores, first, job.begin, band, job.keys, -INFINITY, BUILD)
-        row_max, row_sum = gl.full([GROUP_ROWS], _LOWEST, gl.float32, ROWS), gl.zeros([GROUP_ROWS], gl.float32, ROWS)
+        row_max, row_sum = (
+            gl.full([GROUP_ROWS], _LOWEST, gl.float32, ROWS),
+            gl.zeros([GROUP_ROWS], gl.float32, ROWS),
+        )
         fresh, row_max, row_sum, decay = _softmax(scores, row_max, row_sum, factor)
-        weights, output = as_factor(fresh, BUILD), zeros(BUILD.value_widths)
+        weights, output = as_factor(fresh, BUILD), zeros(values)
         for block in range(job.begin + BUILD.inner, job.begin + job.tiles * BUILD.inner, BUILD.inner):
             key = take_tile(keys, turn + 1)
             wait_turn(group, BUILD)
@@ -99,6 +108,8 @@ def _attend_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.co
             release(keys, turn + 1)
             scores = hide(scores, first, block, band, job.keys, -INFINITY, BUILD)
             fresh, row_max, row_sum, decay = _softmax(scores, row_max, row_sum, factor)
+            if BUILD.overlap:
+                wait_for(values, turn)
             output = finish_adding(adding, weights)
             release(values, turn)
             weights = as_factor(fresh, BUILD)
@@ -113,13 +124,19 @@ def _attend_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.co
         release(values, turn)
 
         span = outer_span(job, BUILD)
-        target = matrix(call.addresses.output, call.strides.output, span, job.head, call.sizes.value_dim, BUILD)
+        target = matrix(
+            call.addresses.output, call.strides.output, span, job.head, call.sizes.value_dim, BUILD
+        )
         store_rows(target, first, scaled(output, gl.where(row_sum == 0, 0.0, 1 / row_sum)), 1.0)
         if call.addresses.statistics != 0:
             rows = first + gl.arange(0, GROUP_ROWS, ROWS)
             row_maxes, log_sums = row_pair(call.addresses.statistics, call.strides.statistics, span, job.head)
             gl.store(row_maxes + rows, 0.0, rows < job.queries)
-            gl.store(log_sums + rows, gl.where(row_sum == 0, INFINITY, gl.log2(row_sum) + row_max), rows < job.queries)
+            gl.store(
+                log_sums + rows,
+                gl.where(row_sum == 0, INFINITY, gl.log2(row_sum) + row_max),
+                rows < job.queries,
+            )
         number, turn = number + 1, turn + 1
         job = take_job(rings.jobs, number)
     if group == 0:

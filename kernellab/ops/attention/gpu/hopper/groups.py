@@ -28,6 +28,12 @@ def _memory_layout(columns: int) -> Any:
 
 
 @gluon.jit
+def _work(WORK: gl.constexpr, rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.constexpr) -> None:
+    """`warp_specialize` takes no function that is itself an argument."""
+    WORK(rings, call, group, BUILD)
+
+
+@gluon.jit
 def run_groups(call: gl.tuple, WORK: gl.constexpr, BUILD: gl.constexpr) -> None:
     """Split the program's warps into groups that do `WORK`, and the loader, which gives up its registers."""
     rings = make_rings(call.maps, BUILD)
@@ -35,16 +41,20 @@ def run_groups(call: gl.tuple, WORK: gl.constexpr, BUILD: gl.constexpr) -> None:
     MANY: gl.constexpr = BUILD.group_registers
     if BUILD.groups == 2:
         gl.warp_specialize(
-            [(WORK, (rings, call, 0, BUILD)), (WORK, (rings, call, 1, BUILD)), (load_jobs, (rings, call, BUILD))],
+            [
+                (_work, (WORK, rings, call, 0, BUILD)),
+                (_work, (WORK, rings, call, 1, BUILD)),
+                (load_jobs, (rings, call, BUILD)),
+            ],
             [4, 1],
             [MANY, BUILD.loader_registers],
         )
     else:
         gl.warp_specialize(
             [
-                (WORK, (rings, call, 0, BUILD)),
-                (WORK, (rings, call, 1, BUILD)),
-                (WORK, (rings, call, 2, BUILD)),
+                (_work, (WORK, rings, call, 0, BUILD)),
+                (_work, (WORK, rings, call, 1, BUILD)),
+                (_work, (WORK, rings, call, 2, BUILD)),
                 (load_jobs, (rings, call, BUILD)),
             ],
             [4, 4, 1],
@@ -72,27 +82,26 @@ def pass_turn(group: gl.tensor, BUILD: gl.constexpr) -> None:
 
 
 @gluon.jit
-def zeros(WIDTHS: gl.constexpr) -> gl.tuple:
-    pieces = ()
-    for at in gl.static_range(len(WIDTHS)):
-        pieces += (gl.zeros([GROUP_ROWS, WIDTHS[at]], gl.float32, sums_layout(WIDTHS[at])),)
-    return pieces
+def _new_sums(COLUMNS: gl.constexpr) -> gl.tensor:
+    return gl.zeros([GROUP_ROWS, COLUMNS], gl.float32, sums_layout(COLUMNS))
+
+
+@gluon.jit
+def zeros(ring: gl.tuple) -> gl.tuple:
+    """Sums as wide as the ring's tiles."""
+    return [_new_sums(buffer.shape[4]) for buffer in ring.buffers]
 
 
 @gluon.jit
 def in_registers(tile: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
     """As the left factor of `start_scores`, which then reads only the right one from shared memory."""
-    pieces = ()
-    for at in gl.static_range(len(tile)):
-        pieces += (tile[at].load(gl.DotOperandLayout(0, sums_layout(BUILD.inner), 2)),)
-    return pieces
+    return [piece.load(gl.DotOperandLayout(0, sums_layout(BUILD.inner), 2)) for piece in tile]
 
 
 @gluon.jit
 def start_scores(left: gl.tuple, right: gl.tuple) -> Any:
     """Start `left @ right.T`, as one product in flight for each piece."""
-    ROWS: gl.constexpr = right[0].shape[0]
-    sums = gl.zeros([GROUP_ROWS, ROWS], gl.float32, sums_layout(ROWS))
+    sums = _new_sums(right[0].shape[0])
     for at in gl.static_range(len(left)):
         sums = hopper.warpgroup_mma(left[at], right[at].permute([1, 0]), sums, use_acc=at > 0, is_async=True)
     return sums
@@ -115,7 +124,7 @@ def start_adding(weights: gl.tensor, right: gl.tuple, sums: gl.tuple) -> gl.tupl
 
 
 @gluon.jit
-def finish(sums: Any, IN_FLIGHT: gl.constexpr) -> gl.tensor:
+def finish(sums: gl.tensor, IN_FLIGHT: gl.constexpr) -> gl.tensor:
     """Wait until only so many of the latest products are still in flight."""
     return hopper.warpgroup_mma_wait(IN_FLIGHT, (sums,))
 
@@ -132,10 +141,7 @@ def finish_adding(sums: gl.tuple, weights: gl.tensor) -> gl.tuple:
 @gluon.jit
 def scaled(tile: gl.tuple, factors: gl.tensor) -> gl.tuple:
     """With a factor for each row."""
-    pieces = ()
-    for at in gl.static_range(len(tile)):
-        pieces += (tile[at] * gl.convert_layout(factors, gl.SliceLayout(1, tile[at].type.layout), True)[:, None],)
-    return pieces
+    return [one * gl.convert_layout(factors, gl.SliceLayout(1, one.type.layout), True)[:, None] for one in tile]
 
 
 @gluon.jit
@@ -144,7 +150,9 @@ def _piece(source: gl.tuple, first: gl.tensor, column: gl.tensor, WIDTH: gl.cons
     rows = gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, LAYOUT))[:, None]
     columns = column + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))[None, :]
     corner = source.pointer + first.to(gl.int64) * source.row_stride
-    return corner + (rows * source.row_stride + columns), (rows < source.rows - first) & (columns < source.vectors * 8)
+    return corner + (rows * source.row_stride + columns), (rows < source.rows - first) & (
+        columns < source.vectors * 8
+    )
 
 
 @gluon.jit
@@ -158,26 +166,35 @@ def store_rows(target: gl.tuple, first: gl.tensor, tile: gl.tuple, factor: gl.te
 
 
 @gluon.jit
-def row_products(left: gl.tuple, right: gl.tuple, first: gl.tensor, WIDTHS: gl.constexpr, ROWS: gl.constexpr) -> gl.tensor:
+def row_products(
+    left: gl.tuple, right: gl.tuple, first: gl.tensor, like: gl.tuple, ROWS: gl.constexpr
+) -> gl.tensor:
     """`sum(left * right, 1)` for a group's rows of two matrices in global memory, in the layout `ROWS`."""
     column, sums = 0, gl.zeros([GROUP_ROWS], gl.float32, ROWS)
-    for at in gl.static_range(len(WIDTHS)):
-        pointers, inside = _piece(left, first, column, WIDTHS[at])
-        others, _ = _piece(right, first, column, WIDTHS[at])
+    for at in gl.static_range(len(like)):
+        pointers, inside = _piece(left, first, column, like[at].shape[4])
+        others, _ = _piece(right, first, column, like[at].shape[4])
         products = gl.load(pointers, inside, 0.0).to(gl.float32) * gl.load(others, inside, 0.0).to(gl.float32)
         sums += gl.convert_layout(gl.sum(products, 1), ROWS)
-        column += WIDTHS[at]
+        column += like[at].shape[4]
     return sums
 
 
 @gluon.jit
 def zero_margins(
-    call: gl.tuple, address: gl.tensor, strides: gl.tuple, dim: gl.tensor, SIDE: gl.constexpr, BUILD: gl.constexpr
+    call: gl.tuple,
+    address: gl.tensor,
+    strides: gl.tuple,
+    dim: gl.tensor,
+    SIDE: gl.constexpr,
+    BUILD: gl.constexpr,
 ) -> None:
     """Zero this program's share of a result's rows before the first sequence and after the last."""
     tokens, heads = call.sizes[SIDE], call.grid.heads
     before, after = find_margins(call.bounds[SIDE], call.steps[SIDE], tokens, call.sizes.sequences)
-    for share in range(gl.program_id(0), gl.cdiv(gl.maximum(before, after), GROUP_ROWS) * heads, gl.num_programs(0)):
+    for share in range(
+        gl.program_id(0), gl.cdiv(gl.maximum(before, after), GROUP_ROWS) * heads, gl.num_programs(0)
+    ):
         for is_after in range(2):
             span = Span(0, is_after * (tokens - after), gl.where(is_after != 0, after, before))
             target = matrix(address, strides, span, share % heads, dim, BUILD)

@@ -16,7 +16,7 @@ from kernellab.ops.attention.gpu.hopper.rings import (
     ring_of_vectors,
     wait_for,
 )
-from kernellab.ops.attention.gpu.jobs import Span, find_spans, is_taken, read_listing
+from kernellab.ops.attention.gpu.jobs import Span, find_spans, read_listing
 from kernellab.ops.attention.gpu.tiles import find_band, find_keys, find_queries, row_pair
 from kernellab.runtime.compat.gluon import gl, gluon
 
@@ -57,13 +57,9 @@ class Corner(NamedTuple):
 @gluon.jit
 def make_rings(maps: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
     GROUPS: gl.constexpr = BUILD.groups
-    outer, inner, row_terms = (), (), ()
-    for at in gl.static_range(len(maps.outer)):
-        outer += (ring_of_tiles(maps.outer[at], BUILD.outer_stages * GROUPS, 1),)
-    for at in gl.static_range(len(maps.inner)):
-        inner += (ring_of_tiles(maps.inner[at], BUILD.stages, GROUPS),)
-    if BUILD.by_keys:
-        row_terms = ring_of_vectors(gl.float32, BUILD.inner, 2, BUILD.stages, GROUPS)
+    outer = [ring_of_tiles(pieces, BUILD.outer_stages * GROUPS, 1) for pieces in maps.outer]
+    inner = [ring_of_tiles(pieces, BUILD.stages, GROUPS) for pieces in maps.inner]
+    row_terms = ring_of_vectors(gl.float32, BUILD.inner, 2, BUILD.stages, GROUPS) if BUILD.by_keys else ()
     return Rings(ring_of_vectors(gl.int32, _JOB_WORDS, 1, 2, GROUPS), outer, inner, row_terms)
 
 
@@ -110,7 +106,7 @@ def _find_tile(call: gl.tuple, ticket: gl.tensor) -> gl.tuple:
 
 @gluon.jit
 def _corner(span: gl.tuple, tokens: gl.tensor, head: gl.tensor, row: gl.tensor, grid: gl.tuple) -> gl.tuple:
-    """A ragged sequence is found by its end, so that rows past it are outside the map: see `plan._map_of`."""
+    """A ragged sequence is found by its end, so that rows past it are outside the map: see `launch._map_of`."""
     sequence = gl.where(grid.is_ragged != 0, span.start + span.length, span.sequence)
     return Corner(sequence, head, row + gl.where(grid.is_ragged != 0, tokens - span.length, 0))
 
@@ -179,16 +175,16 @@ def load_jobs(rings: gl.tuple, call: gl.tuple, BUILD: gl.constexpr) -> None:
         else:
             span, first = spans.query, (gl.cdiv(queries, BUILD.outer) - 1 - rank) * BUILD.outer
             begin, stop, _, _ = find_keys(first, keys, band, BUILD)
-        if (first >= 0) & (first < span.length) & is_taken(grid, spans):
+        if (first >= 0) & (first < span.length) & (sequence >= 0):
             # Rows that see nothing still get their zeros, from one tile that is all hidden.
             tiles = gl.maximum(gl.cdiv(stop - begin, BUILD.inner), 1)
             job = Job(sequence, head, first, begin, tiles, span.start, queries, keys)
             _post(rings.jobs, number, job)
             turn = _push_job(rings, call, job, spans, number, turn, BUILD)
             number += 1
-        ticket = grid.planes * grid.slots
-        if call.extras.tickets != 0:
-            counter = call.extras.tickets.to(gl.pointer_type(gl.int32))
+        ticket += gl.num_programs(0)
+        if call.tickets != 0:
+            counter = call.tickets.to(gl.pointer_type(gl.int32))
             ticket = gl.num_programs(0) + gl.atomic_add(counter, 1, sem="relaxed")
     _post(rings.jobs, number, Job(0, 0, 0, 0, 0, 0, 0, 0))
 

@@ -42,7 +42,11 @@ def ring_of_tiles(maps: gl.tuple, STAGES: gl.constexpr, READERS: gl.constexpr) -
 
 @gluon.jit
 def ring_of_vectors(
-    DTYPE: gl.constexpr, LENGTH: gl.constexpr, COUNT: gl.constexpr, STAGES: gl.constexpr, READERS: gl.constexpr
+    DTYPE: gl.constexpr,
+    LENGTH: gl.constexpr,
+    COUNT: gl.constexpr,
+    STAGES: gl.constexpr,
+    READERS: gl.constexpr,
 ) -> gl.tuple:
     buffers = ()
     for _ in gl.static_range(COUNT):

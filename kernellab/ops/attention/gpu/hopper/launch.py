@@ -1,0 +1,105 @@
+"""Launches Hopper's kernels, and describes their operands to the copy engine."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from kernellab.ops.attention.gpu.hopper import backward, forward
+from kernellab.ops.attention.gpu.hopper.plan import GROUP_ROWS, Build, Grid, Launch
+from kernellab.ops.attention.gpu.launch import _KINDS as KINDS
+from kernellab.ops.attention.gpu.tile_sizes import ATTEND, KEY_GRADIENTS, QUERY_GRADIENTS
+from kernellab.ops.attention.operands import Geometry, Operands, Strides
+from kernellab.runtime.gpu import tensor_maps
+from kernellab.runtime.gpu.scratch import zeroed_words
+from kernellab.runtime.gpu.tensor_maps import TensorMap
+from kernellab.runtime.gpu.variant import Variant, triton_dtype
+
+_KERNELS = {
+    ATTEND: forward.attend_on_hopper,
+    QUERY_GRADIENTS: backward.query_gradients_on_hopper,
+    KEY_GRADIENTS: backward.key_gradients_on_hopper,
+}
+_REGISTERS = 64 << 10
+
+
+class Maps(NamedTuple):
+    """For each side, for each of its operands, a tensor map for each piece."""
+
+    outer: Any
+    inner: Any
+
+
+class Call(NamedTuple):
+    """The plain kernels' arguments as one, which is handed on to each kind of warp, and two more."""
+
+    maps: Any
+    tickets: Any
+    """The address of a zeroed counter. If it is 0, jobs are dealt out in turn."""
+    addresses: Any
+    bounds: Any
+    extras: Any
+    strides: Any
+    steps: Any
+    sizes: Any
+    grid: Any
+    terms: Any
+
+
+def _warps(build: Build) -> int:
+    """Registers are handed out to four warps at a time, so the loader counts as a group."""
+    return 4 * (build.groups + 1)
+
+
+@functools.cache
+def variant_of(build: Build) -> Variant:
+    maps = Maps._make(
+        tuple(
+            tuple(tensor_maps.kind_of(build.dtype, rows, width) for width in build.widths_of(operand))
+            for operand in operands
+        )
+        for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner), strict=True)
+    )
+    call = Call(maps, "i64", **{**KINDS, "grid": Grid._make(["i32"] * len(Grid._fields))})
+    constants = {"BUILD": dataclasses.replace(build, dtype=triton_dtype(build.dtype))}
+    registers = _REGISTERS // (32 * _warps(build)) // 8 * 8
+    return Variant(_KERNELS[build.name], {"call": call}, constants, registers=registers)
+
+
+def _map_of(operand: str, geometry: Geometry, rows: int, columns: int) -> TensorMap:
+    """As (column, token, head, sequence).
+
+    One map serves all sequences of a ragged call, and still ends each one's rows where the sequence ends. Its
+    last dim steps by tokens too, from `tokens` before the first. Row r of a sequence is then found at
+    (tokens - length + r, start + length), which is outside the map from r = length on.
+    """
+    sizes, at = geometry.sizes, 4 * Operands._fields.index(operand)
+    strides = Strides._make(2 * stride for stride in geometry.strides[at : at + 4])
+    tokens = {"key": sizes.keys, "value": sizes.value_rows}.get(operand, sizes.queries)
+    heads = sizes.heads // sizes.group if operand in ("key", "value") else sizes.heads
+    dim = sizes.dim if operand in ("query", "key") else sizes.value_dim
+    shift, sequences, across = 0, sizes.sequences, strides.sequence
+    if geometry.is_ragged:
+        shift, sequences, across = -tokens * strides.token, tokens + 1, strides.token
+    return TensorMap(
+        shift, (dim, tokens, heads, sequences), (strides.token, strides.head, across), rows, columns
+    )
+
+
+def bind(launch: Launch, device: torch.device) -> Callable[..., None]:
+    build, maps, sources = launch.build, [], []
+    for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner), strict=True):
+        for operand in operands:
+            for width in build.widths_of(operand):
+                maps.append(_map_of(operand, launch.geometry, rows, width))
+                sources.append(Operands._fields.index(operand))
+    start = tensor_maps.bind(variant_of(build), launch.programs, _warps(build), maps, launch.arguments, device)
+    new_counter = zeroed_words(1, device)
+
+    def run(*addresses: int) -> None:
+        counter = new_counter() if launch.draws_tickets else None
+        start([addresses[at] for at in sources], 0 if counter is None else counter.data_ptr(), *addresses)
+
+    return run
