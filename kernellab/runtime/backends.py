@@ -11,7 +11,19 @@ import torch
 
 from kernellab.runtime.loading import load
 
+TRIED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
+"""Those whose kernels were run on a GPU. What is private to Triton, or experimental, is used only in these."""
+
 interpreting: ContextVar[bool] = ContextVar("kernellab.interpreting", default=False)
+
+
+def triton_release() -> str:
+    """Such as "3.6"."""
+    return ".".join(load("kernellab.runtime.any_triton").triton.__version__.split(".")[:2])
+
+
+def is_tried_triton() -> bool:
+    return triton_release() in TRIED_TRITONS
 
 
 def has_triton() -> bool:

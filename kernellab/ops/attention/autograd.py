@@ -97,6 +97,9 @@ def _backward(forward: Forward, gradient: torch.Tensor) -> list[Any]:
 
 
 def _gradients(tensors: Tensors, options: Options) -> Any:
+    if tensors[-1].is_cuda and 0 in tensors[-1].stride():
+        # As after `sum()` or `mean()`. The copy is linear in the tokens, and lets whole rows be loaded.
+        tensors = (*tensors[:-1], tensors[-1].contiguous())
     return _summed(BACKWARD.run(tensors, settled(tensors, options)), tensors)
 
 

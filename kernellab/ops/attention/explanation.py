@@ -44,16 +44,17 @@ def explain_call(
     guards = verdicts(problem)
     if choose_path(problem) == FUSED:
         seed = (tensors[0].new_empty(1, dtype=torch.int64),) if options.dropout_p else ()
-        steps = FORWARD.explain((*tensors, *seed), options).launches
-        refusal = Refusal(UNFUSED, "every guard passes")
+        planned = FORWARD.explain((*tensors, *seed), options)
+        steps, refused = planned.launches, (Refusal(UNFUSED, "every guard passes"), *planned.refused)
         notes = notes or ["nothing is copied"]
+        notes += planned.notes
         notes += filter(None, [caveat(problem.device)])
     else:
         moved = sum(stored_elements(tensor) * tensor.itemsize for tensor in tensors)
         moved += math.prod(problem.result_shape) * problem.dtype.itemsize
         steps = (Step(UNFUSED, 3, 1, moved, "torch's products and softmax, with every score in memory"),)
         failed = next(verdict for verdict in guards if not verdict.passed)
-        refusal = Refusal(FUSED, f"{failed.guard}: {failed.reason}")
+        refused = (Refusal(FUSED, f"{failed.guard}: {failed.reason}"),)
         if options.bounds:
             notes.append("query, key and value are copied, padded to their longest sequence")
             copies = dict.fromkeys(("query", "key", "value"), "")
@@ -62,5 +63,5 @@ def explain_call(
         result += f" in {problem.sequences:,} sequence{'s' * (problem.sequences != 1)}"
     backend = backend_name(problem.device)
     return AttentionExplanation(
-        options.name, backend, result, steps, (refusal,), tuple(notes), guards, tuple(copies)
+        options.name, backend, result, steps, refused, tuple(notes), guards, tuple(copies)
     )

@@ -12,11 +12,12 @@ import torch
 
 from kernellab.ops.attention.cpu.plan import plan_loop
 from kernellab.ops.attention.gpu.decoding.plan import plan_decoding
+from kernellab.ops.attention.gpu.hopper.plan import plan_for_hopper
 from kernellab.ops.attention.gpu.plan import plan_launches
 from kernellab.ops.attention.gpu.tile_sizes import card_of
 from kernellab.ops.attention.guards import FUSED_DTYPES, MOST_TOKENS, WIDEST_HEAD
 from kernellab.ops.attention.operands import Geometry, Sizes, laid_out_like, terms_of
-from kernellab.ops.attention.plan import cpu_launcher, decoding_launcher, gpu_launcher
+from kernellab.ops.attention.plan import cpu_launcher, decoding_launcher, gpu_launcher, hopper_launcher
 from kernellab.ops.attention.problem import SEPARATE_BOUNDS, SHARED_BOUNDS, VARLEN, Options, Shape, Tensors
 from kernellab.runtime.compat.torch_state import quick_empty
 from kernellab.runtime.layout import Layout
@@ -107,6 +108,9 @@ def run_unplanned(geometry: Geometry, operands: Sequence[int], device: torch.dev
     card = card_of(device)
     if decoding := plan_decoding(geometry, card):
         decoding_launcher().launch_once(decoding, operands, device)
+        return True
+    if on_hopper := plan_for_hopper(geometry, card):
+        hopper_launcher().bind(on_hopper, geometry, device)(operands)
         return True
     launches = plan_launches(geometry, card)
     if len(launches) > 1 or launches[0].listing:

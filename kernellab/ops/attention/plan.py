@@ -15,6 +15,8 @@ import torch
 
 from kernellab.ops.attention.cpu.plan import KEY_TILE, QUERY_TILE, Loop, plan_loop
 from kernellab.ops.attention.gpu.decoding.plan import Decoding, plan_decoding
+from kernellab.ops.attention.gpu.hopper import plan as hopper
+from kernellab.ops.attention.gpu.hopper.guards import HOPPER, Facts
 from kernellab.ops.attention.gpu.plan import Launch, plan_launches
 from kernellab.ops.attention.gpu.tile_sizes import card_of
 from kernellab.ops.attention.guards import FUSED, NotFusedError, choose_path
@@ -31,7 +33,7 @@ from kernellab.ops.attention.operands import (
 )
 from kernellab.ops.attention.problem import ABSENT, Options, Problem, Shape, describe, heads_first
 from kernellab.runtime.backends import load_with_triton
-from kernellab.runtime.explanation import Step
+from kernellab.runtime.explanation import Refusal, Step
 from kernellab.runtime.gpu.scratch import clear
 from kernellab.runtime.layout import ALIGNMENT, Layout, merge_dims
 from kernellab.runtime.loading import load
@@ -42,6 +44,7 @@ gpu_launcher = functools.partial(load_with_triton, "kernellab.ops.attention.gpu.
 decoding_launcher = functools.partial(
     load_with_triton, "kernellab.ops.attention.gpu.decoding.launch", "attention on a GPU"
 )
+hopper_launcher = functools.cache(functools.partial(load, "kernellab.ops.attention.gpu.hopper.launch"))
 
 
 def describe_output(inputs: Sequence[Layout], options: Options) -> tuple[Layout, ...]:
@@ -80,7 +83,7 @@ class Plan(NamedTuple):
     outer_dims: list[Shape]
     """Batch dims that do not merge with the innermost are looped over: a size, and each operand's bytes."""
     geometry: Geometry | None
-    work: Loop | Decoding | list[Launch]
+    work: Loop | Decoding | list[hopper.Launch] | list[Launch]
 
     @property
     def nbytes(self) -> int:
@@ -115,6 +118,8 @@ class Plan(NamedTuple):
             run: Run = functools.partial(cpu_launcher().run, self.work)
         elif isinstance(self.work, Decoding):
             run = decoding_launcher().bind(self.work, self.call.inputs[0].device)
+        elif isinstance(self.work[0], hopper.Launch):
+            run = hopper_launcher().bind(self.work, self.geometry, self.call.inputs[0].device)
         else:
             run = gpu_launcher().bind(self.work, self.geometry.steps, self.call.inputs[0].device)
         heads = self.geometry.sizes.sequences * self.geometry.sizes.heads
@@ -146,7 +151,11 @@ class Plan(NamedTuple):
             Step(FUSED, 3, programs, moved * (number == len(launches)), detail)
             for number, (programs, detail) in enumerate(launches, 1)
         )
-        return Work(tuple(steps) * turns)
+        why = self.geometry and HOPPER.refusal(Facts(self.geometry, card_of(self.call.inputs[0].device)))
+        if why:
+            return Work(tuple(steps) * turns, (Refusal(HOPPER.name, why),))
+        passed = f"{HOPPER.name} passes its guards: {', '.join(guard.name for guard in HOPPER.guards)}"
+        return Work(tuple(steps) * turns, notes=(passed,) * bool(launches))
 
 
 def _moved_bytes(layouts: Sequence[Layout]) -> int:
@@ -232,9 +241,8 @@ def _plan(call: Call, operands: tuple[int, ...], seed: int) -> Plan:
     if call.backend == "cpu":
         return Plan(call, places, outer_dims, geometry, plan_loop(geometry))
     card = card_of(problem.device)
-    return Plan(
-        call, places, outer_dims, geometry, plan_decoding(geometry, card) or plan_launches(geometry, card)
-    )
+    work = plan_decoding(geometry, card) or hopper.plan_for_hopper(geometry, card)
+    return Plan(call, places, outer_dims, geometry, work or plan_launches(geometry, card))
 
 
 def _broadcast_strides(operand: Layout | None, options: Options, rank: int) -> Shape:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.runtime.any_triton import interpreter, triton, triton_lock
+from kernellab.runtime.backends import is_tried_triton
 from kernellab.runtime.compat.torch_state import current_stream, quick_empty
 from kernellab.runtime.compat.triton_cache import checked_cache
 from kernellab.runtime.gpu import driver, limits
@@ -28,9 +29,6 @@ from kernellab.runtime.tuples import leaves, map_leaves
 Launch = Callable[..., None]
 Grid = tuple[int, int, int]
 
-# How a compiled kernel takes its parameters is private to Triton, so we pack them ourselves only for
-# versions whose kernels were tried this way on a GPU. Others go through Triton's own launcher.
-_TRIED_VERSIONS = ("3.6", "3.7", "3.8", "3.9")
 SCRATCH_POINTERS = 2
 STRUCT_CODES = {"i32": "i", "fp32": "f"}
 _DYNAMIC_SHARED_MEMORY = 8
@@ -89,7 +87,8 @@ def unpack(variant: Variant, arguments: bytes) -> tuple[float, ...]:
 
 
 def launches_directly() -> bool:
-    return ".".join(triton.__version__.split(".")[:2]) in _TRIED_VERSIONS
+    """How a kernel takes its parameters is private to Triton. Untried versions go through its own launcher."""
+    return is_tried_triton()
 
 
 def _nest(variant: Variant, flat: Iterable[float], count: int | None = None) -> list[Any]:

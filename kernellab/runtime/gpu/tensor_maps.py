@@ -80,7 +80,10 @@ def bind(
     """
     driver.ensure_context(device.index)
     loaded, cuda = load_directly(variant, device.index), driver.library()
-    assert loaded is not None
+    if loaded is None:
+        raise NotImplementedError(
+            "a kernel that takes tensor maps cannot be instrumented by Triton's profiler"
+        )
     # Each other parameter has 8 bytes of its own, after the maps.
     kinds = leaves(tuple(variant.kinds.values()))[len(maps) :]
     leading_count, slots = len(kinds) - len(fixed), len(kinds) + SCRATCH_POINTERS

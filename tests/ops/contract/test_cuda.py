@@ -19,7 +19,7 @@ def example(request, name, monkeypatch):
         return
     forget_plans(monkeypatch)
     if "launcher" in request.param:
-        monkeypatch.setattr("kernellab.runtime.gpu.launch._TRIED_VERSIONS", ())
+        monkeypatch.setattr("kernellab.runtime.backends.TRIED_TRITONS", ())
     yield Example(name, "cuda")
 
 

@@ -59,7 +59,17 @@ def launch_once(launch: Launch, addresses: Sequence[int], device: torch.device) 
 
 
 def bind(launches: Sequence[Launch], steps: Sequence[int], device: torch.device) -> Run:
-    runs = [_bind(launch, steps, device) for launch in launches]
+    starts = [
+        launcher.bind(variant_of(one.kernel), (one.programs,), one.arguments, device) for one in launches
+    ]
+    return in_turn(starts, [one.listing for one in launches], steps, device)
+
+
+def in_turn(
+    starts: Sequence[launcher.Launch], cuts: Sequence[Cut | None], steps: Sequence[int], device: torch.device
+) -> Run:
+    """Run bound kernels, each after the launch that lists its tiles, if it has one."""
+    runs = [_with_listing(start, cut, steps, device) for start, cut in zip(starts, cuts, strict=True)]
 
     def run_all(addresses: Sequence[int]) -> None:
         for run in runs:
@@ -68,11 +78,7 @@ def bind(launches: Sequence[Launch], steps: Sequence[int], device: torch.device)
     return runs[0] if len(runs) == 1 else run_all
 
 
-def _bind(launch: Launch, steps: Sequence[int], device: torch.device) -> Run:
-    start, cut = (
-        launcher.bind(variant_of(launch.kernel), (launch.programs,), launch.arguments, device),
-        launch.listing,
-    )
+def _with_listing(start: launcher.Launch, cut: Cut | None, steps: Sequence[int], device: torch.device) -> Run:
     if cut is None:
         return lambda addresses: start(*addresses, 0)
     list_tiles = launcher.bind(LISTER, (-(-cut.sequences // SEQUENCES_PER_LISTER),), (*steps, *cut), device)

@@ -108,9 +108,7 @@ class Kernel:
 
     @functools.cached_property
     def units(self) -> tuple[int, ...]:
-        """The elements to a unit of each stride."""
-        matrices = _STRIDES - 4 * FIRST_MATRIX
-        return (self.build.mask_vector,) * 4 + (1,) * 4 * (FIRST_MATRIX - 1) + (self.build.vector,) * matrices
+        return stride_units(self.build.vector, self.build.mask_vector)
 
     @property
     def detail(self) -> str:
@@ -137,6 +135,11 @@ class Launch(NamedTuple):
         if self.shortest or self.longest != NO_LIMIT:
             detail += f", for lengths {'above' if self.shortest else 'up to'} {_TINY_LENGTH}"
         return detail + "; a small launch before it lists them, longest sequence first" * bool(self.listing)
+
+
+def stride_units(vector: int, mask_vector: int = 1) -> tuple[int, ...]:
+    """The elements to a unit of each stride."""
+    return (mask_vector,) * 4 + (1,) * 4 * (FIRST_MATRIX - 1) + (vector,) * (_STRIDES - 4 * FIRST_MATRIX)
 
 
 def plan_launches(geometry: Geometry, card: Card) -> list[Launch]:
@@ -190,18 +193,18 @@ def _launch(kernel: Kernel, geometry: Geometry, shortest: int, longest: int) -> 
     if slots * outer_heads > NO_LIMIT:
         raise NotImplementedError(f"attention: {slots * outer_heads:,} tiles do not fit one grid")
     grid = (heads_together(outer_heads), slots, tiles, shortest, longest)
-    arguments = arguments_of(kernel, geometry, grid, geometry.is_ragged and not shortest)
+    arguments = arguments_of(kernel.units, geometry, grid, geometry.is_ragged and not shortest)
     return Launch(kernel, slots * outer_heads, arguments, listing, shortest, longest)
 
 
 def arguments_of(
-    kernel: Kernel, geometry: Geometry, grid: tuple[int, ...], margins: bool
+    units: tuple[int, ...], geometry: Geometry, grid: tuple[int, ...], margins: bool
 ) -> tuple[float, ...]:
     """One launch zeroes the `margins`, the tokens outside all sequences. Others are told of no sequences."""
     queries, keys, value_rows, dim, value_dim, heads, group, sequences = geometry.sizes
-    vector = kernel.build.vector
+    vector = units[-1]
     return (
-        *map(operator.floordiv, geometry.strides, kernel.units),
+        *map(operator.floordiv, geometry.strides, units),
         *(0,) * (_STRIDES - len(geometry.strides)),
         *geometry.steps,
         *(queries, keys, value_rows, dim // vector, value_dim // vector, heads, group, sequences * margins),
@@ -215,7 +218,7 @@ def heads_together(heads: int) -> int:
     return max(count for count in range(1, _MOST_HEADS_TOGETHER + 1) if heads % count == 0)
 
 
-def _vector(strides: tuple[int, ...], columns: int, dtype: torch.dtype) -> int:
+def vector_of(strides: tuple[int, ...], columns: int, dtype: torch.dtype) -> int:
     """How many elements one access may take, of operands that start at aligned addresses."""
     vector, rows = ALIGNMENT // dtype.itemsize, strides[2::4]
     aligned = math.gcd(columns, *strides[0::4], *strides[1::4], *rows) % vector == 0
@@ -238,9 +241,9 @@ def needs_of(name: str, size: int, geometry: Geometry, mask_is_aligned: bool) ->
         size,
         max(64, 1 << (max(sizes.dim, sizes.value_dim, 1) - 1).bit_length()),
         dtype,
-        _vector(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1,
+        vector_of(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1,
         mask,
-        _vector(strides[:4], sizes.keys, mask) if mask and mask_is_aligned else 1,
+        vector_of(strides[:4], sizes.keys, mask) if mask and mask_is_aligned else 1,
         terms.drop_below > 0,
         terms.left < NO_LIMIT or terms.right < NO_LIMIT,
         name == KEY_GRADIENTS and sizes.group > 1,

@@ -100,7 +100,7 @@ def plan_decoding(geometry: Geometry, card: Card) -> Decoding | None:
         parts = max(1, min(-(-seen // (turns * kernel.tile.inner)), _MOST_PARTIALS // (heads * queries)))
     slots = tiles * parts
     grid = (heads_together(key_heads), sizes.sequences * slots, slots, 0, NO_LIMIT)
-    arguments = (*arguments_of(kernel, geometry, grid, geometry.is_ragged), rows, parts, turns)
+    arguments = (*arguments_of(kernel.units, geometry, grid, geometry.is_ragged), rows, parts, turns)
     return Decoding(kernel, uncut * parts, arguments, sizes.group, parts, heads * queries * (parts > 1))
 
 

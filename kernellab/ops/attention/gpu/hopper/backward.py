@@ -44,7 +44,9 @@ def key_gradients_on_hopper(call: gl.tuple, BUILD: gl.constexpr) -> None:
 
 
 @gluon.jit
-def _find_row_terms(call: gl.tuple, job: gl.tuple, first: gl.tensor, like: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
+def _find_row_terms(
+    call: gl.tuple, job: gl.tuple, first: gl.tensor, like: gl.tuple, BUILD: gl.constexpr
+) -> gl.tuple:
     """`delta` and `log_sum` of a group's queries. They are also stored, for the keys' kernel."""
     ROWS: gl.constexpr = gl.SliceLayout(1, sums_layout(BUILD.inner))
     addresses, strides, span, dim = call.addresses, call.strides, outer_span(job, BUILD), call.sizes.value_dim

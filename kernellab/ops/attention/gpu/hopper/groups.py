@@ -141,7 +141,9 @@ def finish_adding(sums: gl.tuple, weights: gl.tensor) -> gl.tuple:
 @gluon.jit
 def scaled(tile: gl.tuple, factors: gl.tensor) -> gl.tuple:
     """With a factor for each row."""
-    return [one * gl.convert_layout(factors, gl.SliceLayout(1, one.type.layout), True)[:, None] for one in tile]
+    return [
+        one * gl.convert_layout(factors, gl.SliceLayout(1, one.type.layout), True)[:, None] for one in tile
+    ]
 
 
 @gluon.jit

@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from kernellab.ops.attention.gpu.hopper import backward, forward
 from kernellab.ops.attention.gpu.hopper.plan import GROUP_ROWS, Build, Grid, Launch
-from kernellab.ops.attention.gpu.launch import _KINDS as KINDS
+from kernellab.ops.attention.gpu.launch import KINDS, all_of, in_turn
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, KEY_GRADIENTS, QUERY_GRADIENTS
-from kernellab.ops.attention.operands import Geometry, Operands, Strides
+from kernellab.ops.attention.operands import Geometry, Operands, Run, Strides
 from kernellab.runtime.gpu import tensor_maps
 from kernellab.runtime.gpu.scratch import zeroed_words
 from kernellab.runtime.gpu.tensor_maps import TensorMap
@@ -62,7 +62,7 @@ def variant_of(build: Build) -> Variant:
         )
         for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner), strict=True)
     )
-    call = Call(maps, "i64", **{**KINDS, "grid": Grid._make(["i32"] * len(Grid._fields))})
+    call = Call(maps, "i64", **{**KINDS, "grid": all_of(Grid, "i32")})
     constants = {"BUILD": dataclasses.replace(build, dtype=triton_dtype(build.dtype))}
     registers = _REGISTERS // (32 * _warps(build)) // 8 * 8
     return Variant(_KERNELS[build.name], {"call": call}, constants, registers=registers)
@@ -88,14 +88,21 @@ def _map_of(operand: str, geometry: Geometry, rows: int, columns: int) -> Tensor
     )
 
 
-def bind(launch: Launch, device: torch.device) -> Callable[..., None]:
+def bind(launches: Sequence[Launch], geometry: Geometry, device: torch.device) -> Run:
+    starts = [_bind(launch, geometry, device) for launch in launches]
+    return in_turn(starts, [launch.listing for launch in launches], geometry.steps, device)
+
+
+def _bind(launch: Launch, geometry: Geometry, device: torch.device) -> Callable[..., None]:
     build, maps, sources = launch.build, [], []
     for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner), strict=True):
         for operand in operands:
             for width in build.widths_of(operand):
-                maps.append(_map_of(operand, launch.geometry, rows, width))
+                maps.append(_map_of(operand, geometry, rows, width))
                 sources.append(Operands._fields.index(operand))
-    start = tensor_maps.bind(variant_of(build), launch.programs, _warps(build), maps, launch.arguments, device)
+    start = tensor_maps.bind(
+        variant_of(build), launch.programs, _warps(build), maps, launch.arguments, device
+    )
     new_counter = zeroed_words(1, device)
 
     def run(*addresses: int) -> None:

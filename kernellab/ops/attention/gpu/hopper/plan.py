@@ -1,22 +1,33 @@
-"""When Hopper's kernels are chosen, with which tiles, and what their tensor maps and their grid look like."""
+"""The tiles of Hopper's kernels, and the order in which their programs take them."""
 
 import functools
-import math
-import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.ops.attention.gpu.plan import Cut, cut_into_tiles
+from kernellab.ops.attention.gpu.hopper.guards import WARP_SPECIALISED, is_for_hopper
+from kernellab.ops.attention.gpu.plan import Cut, arguments_of, cut_into_tiles, stride_units
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, KEY_GRADIENTS, QUERY_GRADIENTS, Card
-from kernellab.ops.attention.operands import NO_LIMIT, Geometry, Operands, Strides
+from kernellab.ops.attention.operands import NO_LIMIT, Geometry
 
 GROUP_ROWS = 64
 """Of the outer side, for one warp group: what one `wgmma` takes."""
-VECTOR = 8
-_STRIDES = 4 * len(Operands._fields)
 _SECTION_BYTES = 32 << 20
+
+
+def _t(name, groups, inner, stages=2, **rest):
+    return dict(name=name, groups=groups, inner=inner, stages=stages, **rest)
+
+
+F, Q, K = ATTEND, QUERY_GRADIENTS, KEY_GRADIENTS
+_TILES = {
+    64: (_t(F, 3, 128, 3), _t(Q, 2, 128, 3), _t(K, 2, 128, 3)),
+    96: (_t(F, 2, 128, 3), _t(Q, 2, 128), _t(K, 2, 64, 4)),
+    128: (_t(F, 2, 128), _t(Q, 2, 64, 3), _t(K, 2, 64, 3)),
+    160: (_t(F, 2, 128), _t(Q, 2, 64), _t(K, 2, 32, 4)),
+    256: (_t(F, 2, 64), _t(Q, 2, 32), _t(K, 2, 32, for_value=False), _t(K, 2, 64, for_key=False)),
+}
 
 
 class Grid(NamedTuple):
@@ -53,7 +64,7 @@ class Build:
     overlap: bool = True
     late_decay: bool = False
     in_registers: bool = False
-    vector: int = VECTOR
+    vector: int = 8
 
     @property
     def by_keys(self) -> bool:
@@ -86,9 +97,29 @@ class Launch(NamedTuple):
     build: Build
     programs: int
     arguments: tuple[float, ...]
+    """Those after the addresses."""
     listing: Cut | None
-    geometry: Geometry
     draws_tickets: bool
+
+    @property
+    def detail(self) -> str:
+        build = self.build
+        detail = (
+            f"{WARP_SPECIALISED}: a loader warp and {build.groups} warp groups, in tiles of {build.outer} "
+        )
+        detail += f"{'keys' if build.by_keys else 'queries'} by {build.inner}, "
+        detail += f"{' + '.join(map(str, build.widths))} columns wide"
+        detail += ", skipping those outside the window" * build.windowed
+        return detail + "; a small launch before it lists them, longest sequence first" * bool(self.listing)
+
+
+def plan_for_hopper(geometry: Geometry, card: Card) -> list[Launch] | None:
+    if not is_for_hopper(geometry, card):
+        return None
+    sizes, terms = geometry.sizes, geometry.terms
+    windowed = min(terms.left, terms.right) < NO_LIMIT
+    builds = builds_for(geometry.is_backward, geometry.dtype, sizes.dim, sizes.value_dim, windowed)
+    return [launch_of(build, geometry, card) for build in builds]
 
 
 def pieces_of(dim: int) -> tuple[int, ...]:
@@ -98,25 +129,31 @@ def pieces_of(dim: int) -> tuple[int, ...]:
     return (first,) if dim <= first else (2 * first,) if second == first else (first, second)
 
 
+@functools.cache
+def builds_for(
+    is_backward: bool, dtype: torch.dtype, dim: int, value_dim: int, windowed: bool
+) -> list[Build]:
+    widths, value_widths = pieces_of(dim), pieces_of(value_dim)
+    columns = min(most for most in _TILES if most >= max(sum(widths), sum(value_widths)))
+    return [
+        Build(dtype=dtype, widths=widths, value_widths=value_widths, windowed=windowed, **tile)
+        for tile in _TILES[columns]
+        if (tile["name"] != ATTEND) == is_backward
+    ]
+
+
 def launch_of(build: Build, geometry: Geometry, card: Card) -> Launch:
-    queries, keys, value_rows, dim, value_dim, heads, group, sequences = geometry.sizes
+    queries, keys, _, dim, value_dim, heads, group, sequences = geometry.sizes
     outer_heads = heads // group if build.by_keys else heads
     tiles, slots, listing = cut_into_tiles(geometry, build.by_keys, build.outer, 0, NO_LIMIT)
     slots, planes = (slots, outer_heads) if listing else (tiles, sequences * outer_heads)
-    inner_rows = queries * group if build.by_keys else max(keys // group, 1)
+    # The heads of a group are neighbours, and read the same keys.
+    inner_rows = queries * group if build.by_keys else -(-keys // group)
     if geometry.is_ragged and not listing:
         inner_rows = -(-inner_rows // sequences)
-    fitting = _SECTION_BYTES // (2 * (dim + value_dim) * inner_rows)
+    fitting = _SECTION_BYTES // (geometry.dtype.itemsize * (dim + value_dim) * inner_rows)
     together = min(1 << max(fitting.bit_length() - 1, 0), planes)
-    units = (1,) * 12 + (VECTOR,) * (_STRIDES - 12)
-    arguments = (
-        *map(operator.floordiv, geometry.strides, units),
-        *(0,) * (_STRIDES - len(geometry.strides)),
-        *geometry.steps,
-        *(queries, keys, value_rows, dim // VECTOR, value_dim // VECTOR, heads, group),
-        sequences * geometry.is_ragged,
-        *Grid(together, slots, planes, outer_heads, geometry.is_ragged),
-        *geometry.terms,
-    )
+    grid = Grid(together, slots, planes, outer_heads, geometry.is_ragged)
+    arguments = arguments_of(stride_units(build.vector), geometry, grid, geometry.is_ragged)
     jobs = slots * planes
-    return Launch(build, min(jobs, 132), arguments, listing, geometry, jobs > 132)
+    return Launch(build, min(jobs, card.processors), arguments, listing, jobs > card.processors)

@@ -1,0 +1,103 @@
+"""The guards that choose Hopper's kernels over the plain ones."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from kernellab.ops.attention.gpu.plan import vector_of
+from kernellab.ops.attention.gpu.tile_sizes import H100, Card
+from kernellab.ops.attention.operands import FIRST_MATRIX, Geometry
+from kernellab.runtime.backends import TRIED_TRITONS, is_tried_triton, triton_release
+from kernellab.runtime.guards import Guard, Path
+
+WARP_SPECIALISED = "warp-specialised"
+
+FEWEST_QUERIES, FEWEST_KEYS = 256, 512
+FEWEST_PAIRS = 0
+_MOST_TOKENS = 2**30
+
+
+class Facts(NamedTuple):
+    geometry: Geometry
+    card: Card
+
+    @property
+    def queries(self) -> int:
+        """In a sequence of mean length."""
+        sizes = self.geometry.sizes
+        return int(sizes.queries // sizes.sequences if self.geometry.is_ragged else sizes.queries)
+
+    @property
+    def keys(self) -> int:
+        """That a query sees there at most."""
+        sizes, terms = self.geometry.sizes, self.geometry.terms
+        keys = sizes.keys // sizes.sequences if self.geometry.is_ragged else sizes.keys
+        return int(min(keys, terms.left + 1 + (0 if terms.causal else terms.right)))
+
+
+def _has_whole_rows(call: Facts) -> bool:
+    geometry = call.geometry
+    strides, columns = (
+        geometry.strides[4 * FIRST_MATRIX :],
+        math.gcd(geometry.sizes.dim, geometry.sizes.value_dim),
+    )
+    return geometry.is_aligned and vector_of(strides, columns, geometry.dtype) > 1 and 0 not in strides[2::4]
+
+
+HOPPER: Path[Facts] = Path(
+    WARP_SPECIALISED,
+    (
+        Guard(
+            "long sequences",
+            lambda call: call.queries >= FEWEST_QUERIES and call.keys >= FEWEST_KEYS,
+            lambda call: (
+                f"it pays from {FEWEST_QUERIES} queries that see {FEWEST_KEYS} keys, "
+                f"and a sequence of mean length has {call.queries:,} that see {call.keys:,}"
+            ),
+        ),
+        Guard(
+            "half precision",
+            lambda call: call.geometry.dtype in (torch.float16, torch.bfloat16),
+            lambda call: f"it takes float16 and bfloat16, not {call.geometry.dtype}",
+        ),
+        Guard(
+            "plain scores",
+            lambda call: (
+                not (call.geometry.mask or call.geometry.terms.drop_below) and call.geometry.terms.scale > 0
+            ),
+            lambda call: "it takes no attn_mask, no dropout, and only a positive scale",
+        ),
+        Guard(
+            "whole rows",
+            _has_whole_rows,
+            lambda call: "the copy engine takes contiguous rows of their own, in multiples of 16 bytes",
+        ),
+        Guard(
+            "token count",
+            lambda call: max(call.geometry.sizes[:3]) <= _MOST_TOKENS,
+            lambda call: f"it counts to {_MOST_TOKENS:,} tokens",
+        ),
+        Guard(
+            "Hopper",
+            lambda call: call.card.capability == H100.capability and not call.card.is_interpreter,
+            lambda call: (
+                "Gluon has no interpreter"
+                if call.card.is_interpreter
+                else f"it needs sm_90, such as an H100, and this card is sm_{call.card.capability}"
+            ),
+        ),
+        Guard(
+            "tried Triton",
+            lambda call: is_tried_triton(),
+            lambda call: (
+                f"Gluon is experimental, and was tried in Triton {', '.join(TRIED_TRITONS)}, not {triton_release()}"
+            ),
+        ),
+    ),
+)
+
+
+def is_for_hopper(geometry: Geometry, card: Card) -> bool:
+    """A small call is turned away at the first comparison."""
+    return geometry.sizes.queries >= FEWEST_QUERIES and bool(HOPPER.admits(Facts(geometry, card)))
