@@ -10,4 +10,4 @@ from kernellab.runtime.compat import private
 load_async = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 Source = private("triton.experimental.gluon._runtime:GluonASTSource")
 
-__all__ = ["Source", "gl", "gluon", "hopper", "load_async", "mbarrier"]
+__all__ = ["Source", "gl", "gluon", "hopper", "load_async", "mbarrier", "tma"]

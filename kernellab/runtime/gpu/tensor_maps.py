@@ -20,9 +20,10 @@ from kernellab.runtime.gpu.launch import SCRATCH_POINTERS, STRUCT_CODES, LaunchC
 from kernellab.runtime.gpu.variant import Variant
 from kernellab.runtime.tuples import leaves
 
-RANK = 4
+RANK = 5
 _MAP_BYTES = 128
 _WIDEST_BOX = 64
+_ASSUMED_BYTES, _ASSUMING = 128 << 10, 1 << 21
 _UINT16, _PROMOTE_128_BYTES = 1, 2
 _SWIZZLE_OF_COLUMNS = {16: 1, 32: 2, 64: 3}
 
@@ -30,11 +31,11 @@ _SWIZZLE_OF_COLUMNS = {16: 1, 32: 2, 64: 3}
 class TensorMap(NamedTuple):
     """Of 16-bit elements. Dims are listed from the columns outwards, and whatever is outside reads as 0."""
 
-    shift: int
-    """In bytes, from the address that a launch is given."""
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     """In bytes, of all dims but the columns."""
+    span: int
+    """The bytes from its address on that are known to exist."""
     rows: int
     columns: int
     """With `rows`, the box that the kernel loads."""
@@ -43,7 +44,7 @@ class TensorMap(NamedTuple):
 def kind_of(dtype: torch.dtype, rows: int, columns: int) -> str:
     """The argument's type in Gluon. Boxes land swizzled, as the tensor cores read them."""
     name, swizzle = "bf16" if dtype == torch.bfloat16 else "fp16", 2 * min(columns, _WIDEST_BOX)
-    return f"tensordesc<{name}[1,1,{rows},{columns}],NVMMASharedLayout({swizzle}, 16, {RANK})>"
+    return f"tensordesc<{name}[1,1,1,{rows},{columns}],NVMMASharedLayout({swizzle}, 16, {RANK})>"
 
 
 def _encode(place: int, described: TensorMap) -> None:
@@ -56,14 +57,18 @@ def _encode(place: int, described: TensorMap) -> None:
             c_void_p(place),  # Any aligned address will do until the first launch.
             (c_uint64 * RANK)(*described.sizes),
             (c_uint64 * (RANK - 1))(*described.strides),
-            (c_uint32 * RANK)(columns, described.rows, 1, 1),
-            (c_uint32 * RANK)(1, 1, 1, 1),
+            (c_uint32 * RANK)(columns, described.rows, 1, 1, 1),
+            (c_uint32 * RANK)(1, 1, 1, 1, 1),
             0,
             _SWIZZLE_OF_COLUMNS[columns],
             _PROMOTE_128_BYTES,
             0,
         )
     )
+    # With this bit the engine may touch the 128 KiB after the address, even for a box that lies elsewhere.
+    # Drivers set it by the sizes, or always. CUTLASS and Triton clear it in the same way.
+    if described.span < _ASSUMED_BYTES:
+        c_uint64.from_address(place + 8).value &= ~_ASSUMING
 
 
 def bind(
@@ -104,9 +109,8 @@ def bind(
     def launch(addresses: Sequence[int], *leading: int) -> None:
         driver.ensure_context(device.index)
         with lock:
-            for place, described, address in zip(places, maps, addresses, strict=True):
-                moved = c_void_p(address + described.shift)
-                driver.check(cuda.cuTensorMapReplaceAddress(c_void_p(place), moved))
+            for place, address in zip(places, addresses, strict=True):
+                driver.check(cuda.cuTensorMapReplaceAddress(c_void_p(place), c_void_p(address)))
             pack_leading(memory, offset, *leading)
             config.stream = current_stream(device.index)
             driver.check(cuda.cuLaunchKernelEx(byref(config), loaded.function, parameters, None))

@@ -9,7 +9,6 @@ from kernellab.ops.attention.gpu.hopper.groups import (
     as_factor,
     finish,
     finish_adding,
-    in_registers,
     pass_turn,
     row_products,
     run_groups,
@@ -21,7 +20,7 @@ from kernellab.ops.attention.gpu.hopper.groups import (
     zero_margins,
     zeros,
 )
-from kernellab.ops.attention.gpu.hopper.loader import GROUP_ROWS, outer_span, take_job
+from kernellab.ops.attention.gpu.hopper.scheduler import GROUP_ROWS, outer_span, take_job
 from kernellab.ops.attention.gpu.hopper.rings import read_vector, release, take_tile, wait_for
 from kernellab.ops.attention.gpu.tiles import INFINITY, LOG2_E, find_band, matrix, row_pair
 from kernellab.runtime.compat.gluon import gl, gluon
@@ -78,10 +77,6 @@ def _query_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.con
         band = find_band(call.terms, job.queries, job.keys, BUILD)
         delta, log_sum = _find_row_terms(call, job, first, values.buffers, BUILD)
         query, output_gradient = take_tile(queries, mine), take_tile(output_gradients, mine)
-        if BUILD.in_registers:
-            query, output_gradient = in_registers(query, BUILD), in_registers(output_gradient, BUILD)
-            release(queries, mine)
-            release(output_gradients, mine)
         query_gradient = zeros(keys)
         for block in range(job.begin, job.begin + job.tiles * BUILD.inner, BUILD.inner):
             key, value = take_tile(keys, turn), take_tile(values, turn)
@@ -97,9 +92,8 @@ def _query_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.con
             query_gradient = finish_adding(adding, score_gradients)
             release(keys, turn)
             turn += 1
-        if not BUILD.in_registers:
-            release(queries, mine)
-            release(output_gradients, mine)
+        release(queries, mine)
+        release(output_gradients, mine)
 
         address, strides = call.addresses.query_gradient, call.strides.query_gradient
         target = matrix(address, strides, outer_span(job, BUILD), job.head, call.sizes.dim, BUILD)
@@ -128,10 +122,6 @@ def _key_rows(rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.const
             value, key_gradient = take_tile(rings.outer[1], mine), zeros(queries)
         if BUILD.for_value:
             value_gradient = zeros(output_gradients)
-        if BUILD.in_registers:
-            key = in_registers(key, BUILD)
-            if BUILD.for_key:
-                value = in_registers(value, BUILD)
         for _ in range(sizes.group):
             for block in range(job.begin, job.begin + job.tiles * BUILD.inner, BUILD.inner):
                 query, output_gradient = take_tile(queries, turn), take_tile(output_gradients, turn)

@@ -3,12 +3,14 @@
 A tile is a tuple of pieces side by side, each as wide as a power of two. A head dim of 80 is 64 and 16.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from kernellab.ops.attention.gpu.hopper.loader import GROUP_ROWS, load_jobs, make_rings
+from kernellab.ops.attention.gpu.hopper.loader import load
+from kernellab.ops.attention.gpu.hopper.rings import ring_of_tiles, ring_of_vectors
+from kernellab.ops.attention.gpu.hopper.scheduler import GROUP_ROWS, JOB_WORDS, schedule, corner_of
 from kernellab.ops.attention.gpu.jobs import Span, find_margins
 from kernellab.ops.attention.gpu.tiles import matrix
-from kernellab.runtime.compat.gluon import gl, gluon, hopper
+from kernellab.runtime.compat.gluon import gl, gluon, hopper, tma
 
 # Triton numbers its own named barriers from 0, one for each kind of warp.
 _FIRST_BARRIER = gl.constexpr(8)
@@ -27,6 +29,43 @@ def _memory_layout(columns: int) -> Any:
     return gl.BlockedLayout([1, 8], [32 // across, across], [4, 1], [1, 0])
 
 
+class Rings(NamedTuple):
+    jobs: Any
+    loader_jobs: Any
+    outer: Any
+    """One ring for each matrix of that side. The warp groups take its stages in turn."""
+    inner: Any
+    row_terms: Any
+    """Each query's `delta` and `log_sum`, where queries are the inner side."""
+    results: Any
+
+
+@gluon.jit
+def make_rings(maps: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
+    GROUPS: gl.constexpr = BUILD.groups
+    return Rings(
+        ring_of_vectors(gl.int32, JOB_WORDS, 1, 2, GROUPS),
+        ring_of_vectors(gl.int32, JOB_WORDS, 1, 1, 1),
+        [ring_of_tiles(pieces, BUILD.outer_stages * GROUPS, 1) for pieces in maps.outer],
+        [ring_of_tiles(pieces, BUILD.stages, GROUPS) for pieces in maps.inner],
+        ring_of_vectors(gl.float32, BUILD.inner, 2, BUILD.stages, GROUPS) if BUILD.by_keys else (),
+        [ring_of_tiles(pieces, GROUPS, 1) for pieces in maps.results],
+    )
+
+
+@gluon.jit
+def send_rows(ring: gl.tuple, maps: gl.tuple, group: gl.tensor, corner: gl.tuple, tile: gl.tuple) -> None:
+    tma.store_wait(0)
+    for at in gl.static_range(len(tile)):
+        ring.buffers[at].index(group).reshape(tile[at].shape).store(tile[at].to(maps[at].dtype))
+    hopper.fence_async_shared()
+    column = 0
+    for at in gl.static_range(len(tile)):
+        place = [corner.wrap, corner.sequence, corner.head, corner.row, column]
+        tma.async_copy_shared_to_global(maps[at], place, ring.buffers[at].index(group))
+        column += tile[at].shape[1]
+
+
 @gluon.jit
 def _work(WORK: gl.constexpr, rings: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.constexpr) -> None:
     """`warp_specialize` takes no function that is itself an argument."""
@@ -39,15 +78,17 @@ def run_groups(call: gl.tuple, WORK: gl.constexpr, BUILD: gl.constexpr) -> None:
     rings = make_rings(call.maps, BUILD)
     hopper.fence_async_shared()
     MANY: gl.constexpr = BUILD.group_registers
+    FEW: gl.constexpr = BUILD.loader_registers
     if BUILD.groups == 2:
         gl.warp_specialize(
             [
                 (_work, (WORK, rings, call, 0, BUILD)),
                 (_work, (WORK, rings, call, 1, BUILD)),
-                (load_jobs, (rings, call, BUILD)),
+                (load, (rings, call, BUILD)),
+                (schedule, (rings, call, BUILD)),
             ],
-            [4, 1],
-            [MANY, BUILD.loader_registers],
+            [4, 1, 1],
+            [MANY, FEW, FEW],
         )
     else:
         gl.warp_specialize(
@@ -55,10 +96,11 @@ def run_groups(call: gl.tuple, WORK: gl.constexpr, BUILD: gl.constexpr) -> None:
                 (_work, (WORK, rings, call, 0, BUILD)),
                 (_work, (WORK, rings, call, 1, BUILD)),
                 (_work, (WORK, rings, call, 2, BUILD)),
-                (load_jobs, (rings, call, BUILD)),
+                (load, (rings, call, BUILD)),
+                (schedule, (rings, call, BUILD)),
             ],
-            [4, 4, 1],
-            [MANY, MANY, BUILD.loader_registers],
+            [4, 4, 1, 1],
+            [MANY, MANY, FEW, FEW],
         )
 
 
@@ -89,13 +131,7 @@ def _new_sums(COLUMNS: gl.constexpr) -> gl.tensor:
 @gluon.jit
 def zeros(ring: gl.tuple) -> gl.tuple:
     """Sums as wide as the ring's tiles."""
-    return [_new_sums(buffer.shape[4]) for buffer in ring.buffers]
-
-
-@gluon.jit
-def in_registers(tile: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
-    """As the left factor of `start_scores`, which then reads only the right one from shared memory."""
-    return [piece.load(gl.DotOperandLayout(0, sums_layout(BUILD.inner), 2)) for piece in tile]
+    return [_new_sums(buffer.shape[5]) for buffer in ring.buffers]
 
 
 @gluon.jit
@@ -174,11 +210,11 @@ def row_products(
     """`sum(left * right, 1)` for a group's rows of two matrices in global memory, in the layout `ROWS`."""
     column, sums = 0, gl.zeros([GROUP_ROWS], gl.float32, ROWS)
     for at in gl.static_range(len(like)):
-        pointers, inside = _piece(left, first, column, like[at].shape[4])
-        others, _ = _piece(right, first, column, like[at].shape[4])
+        pointers, inside = _piece(left, first, column, like[at].shape[5])
+        others, _ = _piece(right, first, column, like[at].shape[5])
         products = gl.load(pointers, inside, 0.0).to(gl.float32) * gl.load(others, inside, 0.0).to(gl.float32)
         sums += gl.convert_layout(gl.sum(products, 1), ROWS)
-        column += like[at].shape[4]
+        column += like[at].shape[5]
     return sums
 
 

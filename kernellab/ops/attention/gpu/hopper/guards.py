@@ -15,7 +15,7 @@ WARP_SPECIALISED = "warp-specialised"
 
 FEWEST_QUERIES, FEWEST_KEYS = 256, 512
 FEWEST_PAIRS = 0
-_MOST_TOKENS = 2**30
+MOST_TOKENS = 2**30
 
 
 class Facts(NamedTuple):
@@ -75,8 +75,8 @@ HOPPER: Path[Facts] = Path(
         ),
         Guard(
             "token count",
-            lambda call: max(call.geometry.sizes[:3]) <= _MOST_TOKENS,
-            lambda call: f"it counts to {_MOST_TOKENS:,} tokens",
+            lambda call: max(call.geometry.sizes[:3]) <= MOST_TOKENS,
+            lambda call: f"it counts to {MOST_TOKENS:,} tokens",
         ),
         Guard(
             "Hopper",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.ops.attention.gpu.hopper import backward, forward
+from kernellab.ops.attention.gpu.hopper.guards import MOST_TOKENS
 from kernellab.ops.attention.gpu.hopper.plan import GROUP_ROWS, Build, Grid, Launch
 from kernellab.ops.attention.gpu.launch import KINDS, all_of, in_turn
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, KEY_GRADIENTS, QUERY_GRADIENTS
@@ -30,6 +31,7 @@ class Maps(NamedTuple):
 
     outer: Any
     inner: Any
+    results: Any
 
 
 class Call(NamedTuple):
@@ -60,7 +62,7 @@ def variant_of(build: Build) -> Variant:
             tuple(tensor_maps.kind_of(build.dtype, rows, width) for width in build.widths_of(operand))
             for operand in operands
         )
-        for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner), strict=True)
+        for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner, GROUP_ROWS), strict=True)
     )
     call = Call(maps, "i64", **{**KINDS, "grid": all_of(Grid, "i32")})
     constants = {"BUILD": dataclasses.replace(build, dtype=triton_dtype(build.dtype))}
@@ -69,23 +71,31 @@ def variant_of(build: Build) -> Variant:
 
 
 def _map_of(operand: str, geometry: Geometry, rows: int, columns: int) -> TensorMap:
-    """As (column, token, head, sequence).
+    """As (column, token, head, sequence, wrap).
 
-    One map serves all sequences of a ragged call, and still ends each one's rows where the sequence ends. Its
-    last dim steps by tokens too, from `tokens` before the first. Row r of a sequence is then found at
-    (tokens - length + r, start + length), which is outside the map from r = length on.
+    One map serves all sequences of a ragged call, and still ends each one's rows where the sequence ends: the
+    trick of `triton.tools.ragged_tma`. With N = `MOST_TOKENS`, row r is token N - length + r, which is outside
+    the map from r = length on. The fourth dim then goes start + length tokens further, and N steps of the
+    fifth go N tokens back, as addresses wrap around at 2**64.
     """
     sizes, at = geometry.sizes, 4 * Operands._fields.index(operand)
     strides = Strides._make(2 * stride for stride in geometry.strides[at : at + 4])
     tokens = {"key": sizes.keys, "value": sizes.value_rows}.get(operand, sizes.queries)
     heads = sizes.heads // sizes.group if operand in ("key", "value") else sizes.heads
     dim = sizes.dim if operand in ("query", "key") else sizes.value_dim
-    shift, sequences, across = 0, sizes.sequences, strides.sequence
-    if geometry.is_ragged:
-        shift, sequences, across = -tokens * strides.token, tokens + 1, strides.token
-    return TensorMap(
-        shift, (dim, tokens, heads, sequences), (strides.token, strides.head, across), rows, columns
+    dense = (dim, tokens, heads, sizes.sequences, 1), (strides.token, strides.head, strides.sequence, 0)
+    back = 2**64 // MOST_TOKENS - strides.token
+    ragged = (
+        (dim, MOST_TOKENS, heads, tokens + 1, MOST_TOKENS + 1),
+        (strides.token, strides.head, strides.token, back),
     )
+    span = (
+        2 * dim
+        + (tokens - 1) * strides.token
+        + (heads - 1) * strides.head
+        + (sizes.sequences - 1) * strides.sequence
+    )
+    return TensorMap(*(ragged if geometry.is_ragged else dense), span, rows, columns)
 
 
 def bind(launches: Sequence[Launch], geometry: Geometry, device: torch.device) -> Run:
@@ -95,7 +105,7 @@ def bind(launches: Sequence[Launch], geometry: Geometry, device: torch.device) -
 
 def _bind(launch: Launch, geometry: Geometry, device: torch.device) -> Callable[..., None]:
     build, maps, sources = launch.build, [], []
-    for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner), strict=True):
+    for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner, GROUP_ROWS), strict=True):
         for operand in operands:
             for width in build.widths_of(operand):
                 maps.append(_map_of(operand, geometry, rows, width))

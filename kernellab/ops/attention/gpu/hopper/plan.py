@@ -60,10 +60,12 @@ class Build:
     outer_stages: int = 1
     for_key: bool = True
     for_value: bool = True
-    ping_pong: bool = True
+    ping_pong: bool = False
     overlap: bool = True
-    late_decay: bool = False
-    in_registers: bool = False
+    across: bool = False
+    tma_store: bool = False
+    prefetch: bool = True
+    lead: int = 3
     vector: int = 8
 
     @property
@@ -83,11 +85,15 @@ class Build:
         return 24 if self.groups == 2 else 32
 
     @property
-    def sides(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def sides(self) -> tuple[tuple[str, ...], ...]:
         """The operands that are loaded as outer tiles, and as inner ones."""
         if self.by_keys:
-            return ("key", "value")[: 1 + self.for_key], ("query", "output_gradient")
-        return ("query", "output_gradient")[: 1 + (self.name == QUERY_GRADIENTS)], ("key", "value")
+            return ("key", "value")[: 1 + self.for_key], ("query", "output_gradient"), ()
+        return (
+            ("query", "output_gradient")[: 1 + (self.name == QUERY_GRADIENTS)],
+            ("key", "value"),
+            ("output",) * self.tma_store,
+        )
 
     def widths_of(self, operand: str) -> tuple[int, ...]:
         return self.widths if operand in ("query", "key") else self.value_widths

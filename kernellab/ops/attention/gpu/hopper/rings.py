@@ -18,6 +18,15 @@ class Ring(NamedTuple):
     emptied: Any
 
 
+class Corner(NamedTuple):
+    """Where a tile begins in its tensor map."""
+
+    wrap: Any
+    sequence: Any
+    head: Any
+    row: Any
+
+
 @gluon.jit
 def _barriers(STAGES: gl.constexpr, ARRIVALS: gl.constexpr) -> Any:
     barriers = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
@@ -34,7 +43,7 @@ def ring_of_tiles(maps: gl.tuple, STAGES: gl.constexpr, READERS: gl.constexpr) -
         source = maps[piece]
         buffers += (
             gl.allocate_shared_memory(
-                source.dtype, [STAGES, 1, 1, source.block_shape[2], source.block_shape[3]], source.layout
+                source.dtype, [STAGES, 1, 1, 1, source.block_shape[3], source.block_shape[4]], source.layout
             ),
         )
     return Ring(buffers, _barriers(STAGES, 1), _barriers(STAGES, READERS))
@@ -65,7 +74,7 @@ def _phase(ring: gl.tuple, turn: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _claim(ring: gl.tuple, turn: gl.tensor) -> gl.tensor:
+def claim(ring: gl.tuple, turn: gl.tensor) -> gl.tensor:
     """In the first round this does not wait: a new barrier counts as having just ended phase 1."""
     stage = _stage(ring, turn)
     mbarrier.wait(ring.emptied.index(stage), _phase(ring, turn) ^ 1)
@@ -74,42 +83,42 @@ def _claim(ring: gl.tuple, turn: gl.tensor) -> gl.tensor:
 
 @gluon.constexpr_function
 def _stage_bytes(buffers: Any) -> int:
-    return sum(2 * buffer.shape[3] * buffer.shape[4] for buffer in buffers.types)
+    return sum(2 * buffer.shape[4] * buffer.shape[5] for buffer in buffers.types)
 
 
 @gluon.jit
 def push_tile(ring: gl.tuple, turn: gl.tensor, maps: gl.tuple, corner: gl.tuple) -> None:
     """Start the copy engine (TMA) on a tile. The stage is filled once all its bytes have landed."""
-    stage = _claim(ring, turn)
+    stage = claim(ring, turn)
     filled, column = ring.filled.index(stage), 0
     mbarrier.expect(filled, _stage_bytes(ring.buffers.type))
     for piece in gl.static_range(len(maps)):
-        place = [corner.sequence, corner.head, corner.row, column]
+        place = [corner.wrap, corner.sequence, corner.head, corner.row, column]
         load_async(maps[piece], place, filled, ring.buffers[piece].index(stage))
-        column += maps[piece].block_shape[3]
+        column += maps[piece].block_shape[4]
 
 
 @gluon.jit
 def push_vectors(ring: gl.tuple, turn: gl.tensor, vectors: gl.tuple) -> None:
-    stage = _claim(ring, turn)
+    stage = claim(ring, turn)
     for at in gl.static_range(len(vectors)):
         ring.buffers[at].index(stage).store(vectors[at])
     mbarrier.arrive(ring.filled.index(stage))
 
 
 @gluon.jit
-def wait_for(ring: gl.tuple, turn: gl.tensor) -> None:
-    mbarrier.wait(ring.filled.index(_stage(ring, turn)), _phase(ring, turn))
+def wait_for(ring: gl.tuple, turn: gl.tensor, is_coming: gl.tensor = True) -> None:
+    mbarrier.wait(ring.filled.index(_stage(ring, turn)), _phase(ring, turn), is_coming)
 
 
 @gluon.jit
-def take_tile(ring: gl.tuple, turn: gl.tensor) -> gl.tuple:
+def take_tile(ring: gl.tuple, turn: gl.tensor, is_coming: gl.tensor = True) -> gl.tuple:
     """Wait for a tile. It stays in shared memory, as a matrix for each piece."""
-    wait_for(ring, turn)
+    wait_for(ring, turn, is_coming)
     pieces = ()
     for piece in gl.static_range(len(ring.buffers)):
         box = ring.buffers[piece].index(_stage(ring, turn))
-        pieces += (box.reshape([box.shape[2], box.shape[3]]),)
+        pieces += (box.reshape([box.shape[3], box.shape[4]]),)
     return pieces
 
 
