@@ -71,7 +71,7 @@ def test_windows(dim):
 
 @pytest.mark.parametrize("lengths", [[1500, 1400, 1601], [4000, *[300] * 6, 0, 1]], ids=["even", "listed"])
 def test_more_jobs_than_programs_give_the_same_bits_every_time(lengths):
-    arguments = packed("cuda", lengths, spare=3, heads=8, shared=2, dim=128, dtype=HALF)
+    arguments = packed("cuda", lengths, spare=3, heads=16, shared=2, dim=128, dtype=HALF)
     keywords = {"is_causal": True, "enable_gqa": True}
     # A layout's first call has no plan.
     unplanned = varlen(*arguments, **keywords)
@@ -115,7 +115,7 @@ def test_the_gradient_of_a_sum_is_that_of_its_ones():
 
 
 def test_a_graph_replays_with_new_values_and_lengths():
-    arguments = packed("cuda", [3000, 500, 1200, 400], heads=8, dim=128, dtype=HALF)
+    arguments = packed("cuda", [3000, 500, 1200, 400], heads=16, dim=128, dtype=HALF)
     assert guards.WARP_SPECIALISED in kl.explain(varlen, *arguments).launches[0].detail
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())

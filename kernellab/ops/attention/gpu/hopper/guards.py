@@ -13,8 +13,8 @@ from kernellab.runtime.guards import Guard, Path
 
 WARP_SPECIALISED = "warp-specialised"
 
-FEWEST_QUERIES, FEWEST_KEYS = 256, 512
-FEWEST_PAIRS = 0
+FEWEST_QUERIES = FEWEST_KEYS = 256
+FEWEST_PAIRS = 2**25
 MOST_TOKENS = 2**30
 
 
@@ -34,6 +34,11 @@ class Facts(NamedTuple):
         sizes, terms = self.geometry.sizes, self.geometry.terms
         keys = sizes.keys // sizes.sequences if self.geometry.is_ragged else sizes.keys
         return int(min(keys, terms.left + 1 + (0 if terms.causal else terms.right)))
+
+    @property
+    def pairs(self) -> int:
+        sizes = self.geometry.sizes
+        return int(sizes.sequences * sizes.heads * self.queries * self.keys)
 
 
 def _has_whole_rows(call: Facts) -> bool:
@@ -55,6 +60,11 @@ HOPPER: Path[Facts] = Path(
                 f"it pays from {FEWEST_QUERIES} queries that see {FEWEST_KEYS} keys, "
                 f"and a sequence of mean length has {call.queries:,} that see {call.keys:,}"
             ),
+        ),
+        Guard(
+            "enough work",
+            lambda call: call.pairs >= FEWEST_PAIRS,
+            lambda call: f"its slower launch pays from {FEWEST_PAIRS:,} scores, and there are {call.pairs:,}",
         ),
         Guard(
             "half precision",

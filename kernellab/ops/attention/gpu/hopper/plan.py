@@ -13,7 +13,7 @@ from kernellab.ops.attention.operands import NO_LIMIT, Geometry
 
 GROUP_ROWS = 64
 """Of the outer side, for one warp group: what one `wgmma` takes."""
-_SECTION_BYTES = 32 << 20
+_LAST_WAVES = 3
 
 
 def _t(name, groups, inner, stages=2, **rest):
@@ -21,10 +21,11 @@ def _t(name, groups, inner, stages=2, **rest):
 
 
 F, Q, K = ATTEND, QUERY_GRADIENTS, KEY_GRADIENTS
+A = dict(across=True, outer_stages=2, prefetch=False, tma_store=True)
 _TILES = {
-    64: (_t(F, 3, 128, 3), _t(Q, 2, 128, 3), _t(K, 2, 128, 3)),
-    96: (_t(F, 2, 128, 3), _t(Q, 2, 128), _t(K, 2, 64, 4)),
-    128: (_t(F, 2, 128), _t(Q, 2, 64, 3), _t(K, 2, 64, 3)),
+    64: (_t(F, 2, 128, 3, **A), _t(Q, 2, 128, 3), _t(K, 2, 128, 3)),
+    96: (_t(F, 2, 128, **A), _t(Q, 2, 128), _t(K, 2, 64, 4)),
+    128: (_t(F, 2, 128, **A), _t(Q, 2, 64, 3), _t(K, 2, 64, 3)),
     160: (_t(F, 2, 128), _t(Q, 2, 64), _t(K, 2, 32, 4)),
     256: (_t(F, 2, 64), _t(Q, 2, 32), _t(K, 2, 32, for_value=False), _t(K, 2, 64, for_key=False)),
 }
@@ -34,7 +35,7 @@ class Grid(NamedTuple):
     """A job is one slot of one plane."""
 
     together: Any
-    """The planes of a section."""
+    """The last planes, which are taken side by side."""
     slots: Any
     planes: Any
     """Each is one head of one sequence, or of all sequences if there is a listing."""
@@ -149,17 +150,15 @@ def builds_for(
 
 
 def launch_of(build: Build, geometry: Geometry, card: Card) -> Launch:
-    queries, keys, _, dim, value_dim, heads, group, sequences = geometry.sizes
+    *_, heads, group, sequences = geometry.sizes
     outer_heads = heads // group if build.by_keys else heads
     tiles, slots, listing = cut_into_tiles(geometry, build.by_keys, build.outer, 0, NO_LIMIT)
     slots, planes = (slots, outer_heads) if listing else (tiles, sequences * outer_heads)
-    # The heads of a group are neighbours, and read the same keys.
-    inner_rows = queries * group if build.by_keys else -(-keys // group)
-    if geometry.is_ragged and not listing:
-        inner_rows = -(-inner_rows // sequences)
-    fitting = _SECTION_BYTES // (geometry.dtype.itemsize * (dim + value_dim) * inner_rows)
-    together = min(1 << max(fitting.bit_length() - 1, 0), planes)
+    is_even = not (geometry.is_ragged or geometry.terms.causal or build.windowed)
+    together = 1 if is_even else min(-(-_LAST_WAVES * card.processors // tiles), planes)
     grid = Grid(together, slots, planes, outer_heads, geometry.is_ragged)
     arguments = arguments_of(stride_units(build.vector), geometry, grid, geometry.is_ragged)
     jobs = slots * planes
-    return Launch(build, min(jobs, card.processors), arguments, listing, jobs > card.processors)
+    return Launch(
+        build, min(jobs, card.processors), arguments, listing, jobs > card.processors and not is_even
+    )

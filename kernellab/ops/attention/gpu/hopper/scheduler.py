@@ -76,16 +76,16 @@ def schedule(rings: gl.tuple, call: gl.tuple, BUILD: gl.constexpr) -> None:
 def _find_tile(call: gl.tuple, ticket: gl.tensor) -> gl.tuple:
     """The sequence, the head, and the tile's rank in the sequence.
 
-    Planes, each a head of a sequence, are taken a section at a time, whose inner tiles fit the L2 cache.
-    Within a section the longest jobs come first, and the first section is the one that may be short.
+    A plane's tiles are taken one after another, so that they run at once and share each read of an inner tile.
+    The last few planes are taken side by side, longest tiles first, so that all programs end together.
     """
     grid, ticket = call.grid, ticket.to(gl.uint32)
     together, slots, heads = grid.together.to(gl.uint32), grid.slots.to(gl.uint32), grid.heads.to(gl.uint32)
-    short = grid.planes.to(gl.uint32) % together
-    skipped = gl.where(ticket < short * slots, 0, short)
-    together, ticket = gl.where(ticket < short * slots, short, together), ticket - skipped * slots
-    plane = skipped + ticket // together // slots * together + ticket % together
-    sequence, rank = (plane // heads).to(gl.int32), (ticket // together % slots).to(gl.int32)
+    alone = grid.planes.to(gl.uint32) - together
+    plane, slot = ticket // slots, ticket % slots
+    if plane >= alone:
+        plane, slot = alone + (ticket - alone * slots) % together, (ticket - alone * slots) // together
+    sequence, rank = (plane // heads).to(gl.int32), slot.to(gl.int32)
     if call.extras.listing != 0:
         sequence, rank = read_listing(call.extras.listing, rank)
     return sequence, (plane % heads).to(gl.int32), rank
