@@ -70,7 +70,7 @@ def variant_of(build: Build) -> Variant:
     return Variant(_KERNELS[build.name], {"call": call}, constants, registers=registers)
 
 
-def _map_of(operand: str, geometry: Geometry, rows: int, columns: int) -> TensorMap:
+def map_of(operand: str, geometry: Geometry, rows: int, columns: int) -> TensorMap:
     """As (column, token, head, sequence, wrap).
 
     One map serves all sequences of a ragged call, and still ends each one's rows where the sequence ends: the
@@ -108,7 +108,7 @@ def _bind(launch: Launch, geometry: Geometry, device: torch.device) -> Callable[
     for operands, rows in zip(build.sides, (GROUP_ROWS, build.inner, GROUP_ROWS), strict=True):
         for operand in operands:
             for width in build.widths_of(operand):
-                maps.append(_map_of(operand, geometry, rows, width))
+                maps.append(map_of(operand, geometry, rows, width))
                 sources.append(Operands._fields.index(operand))
     start = tensor_maps.bind(
         variant_of(build), launch.programs, _warps(build), maps, launch.arguments, device
