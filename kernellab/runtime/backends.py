@@ -12,7 +12,7 @@ import torch
 from kernellab.runtime.loading import load
 
 TRIED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
-"""Those whose kernels were run on a GPU. What is private to Triton, or experimental, is used only in these."""
+"""Those whose kernels were run on a GPU. What is private or experimental is used only in these."""
 
 interpreting: ContextVar[bool] = ContextVar("kernellab.interpreting", default=False)
 

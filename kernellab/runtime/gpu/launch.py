@@ -87,7 +87,7 @@ def unpack(variant: Variant, arguments: bytes) -> tuple[float, ...]:
 
 
 def launches_directly() -> bool:
-    """How a kernel takes its parameters is private to Triton. Untried versions go through its own launcher."""
+    """How a kernel takes its parameters is private to Triton. Untried versions use its own launcher."""
     return is_tried_triton()
 
 

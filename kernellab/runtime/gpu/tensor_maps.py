@@ -1,4 +1,4 @@
-"""Launching a kernel whose first arguments are tensor maps, from which Hopper's copy engine (TMA) loads boxes.
+"""Launching a kernel whose first arguments are tensor maps, by which the copy engine (TMA) moves boxes.
 
 Triton's own launcher would do this too, but it needs a C compiler. A map is encoded once, when a plan is
 bound. Each launch only writes its address anew.

@@ -11,6 +11,7 @@ import torch
 from kernellab.ops.attention import plan
 from kernellab.ops.attention.gpu import tile_sizes
 from kernellab.ops.attention.gpu.decoding.plan import decoder_for
+from kernellab.ops.attention.gpu.hopper import plan as hopper
 from kernellab.ops.attention.gpu.plan import kernel_for
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, HUGE, KEY_GRADIENTS, LONG, MEDIUM, Card, Needs
 from kernellab.ops.attention.problem import SDPA, Options
@@ -149,11 +150,15 @@ def test_a_t4_is_said_to_use_no_tensor_cores(monkeypatch):
 def test_random_shapes_need_a_dozen_compilations_at_most(dtype, monkeypatch):
     monkeypatch.setattr(plan, "card_of", lambda device: tile_sizes.H100)
     chance, options, needed = random.Random(0), Options(SDPA, 0.0, False, None, False), set()
+    for_hopper = set()
     for _ in range(200):
         length = chance.randint(1, chance.choice([32, 300, 5000]))
         dim = chance.choice([chance.randint(1, 256), 8 * chance.randint(1, 32)])
         shapes = [(2, heads, length, dim) for heads in (chance.randint(1, 9), 1, 1)]
         inputs = tuple(Layout(one, dense_strides(one), dtype, torch.device("cuda", 0)) for one in shapes)
         call = Call(inputs, plan.describe_output(inputs, options), options, "triton")
-        needed.update(launch.kernel for launch in plan.plan_forward(call).work)
+        for launch in plan.plan_forward(call).work:
+            (for_hopper if isinstance(launch, hopper.Launch) else needed).add(launch[0])
     assert 1 <= len(needed) <= 12
+    # Hopper's kernel is as wide as the heads are, so it is compiled once for each width that they round to.
+    assert len(for_hopper) == len({build.widths for build in for_hopper}) <= 9

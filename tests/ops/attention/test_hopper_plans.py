@@ -1,4 +1,4 @@
-"""Which calls take Hopper's kernels, and that these compile to what they were written for. No GPU is needed."""
+"""Which calls take Hopper's kernels, and what these compile to. It needs no GPU."""
 
 import itertools
 import random
@@ -76,10 +76,14 @@ def test_a_guard_that_fails_is_named(guard, inputs, options):
 def test_a_ragged_batch_is_judged_by_its_mean_length_and_its_window():
     def refused(sequences, **changes):
         options = PLAIN._replace(name=VARLEN, bounds=SHARED_BOUNDS, **changes)
-        return refusal(*[layout(30_000, 16, 64)] * 3, layout(sequences + 1, dtype=torch.int32), options=options)
+        return refusal(
+            *[layout(30_000, 16, 64)] * 3, layout(sequences + 1, dtype=torch.int32), options=options
+        )
 
     assert refused(20) is None and refused(20, window=(1024, 0)) is None
-    assert refused(300).startswith("long sequences") and refused(20, window=(64, 0)).startswith("long sequences")
+    assert refused(300).startswith("long sequences") and refused(20, window=(64, 0)).startswith(
+        "long sequences"
+    )
 
 
 def test_other_cards_and_untried_tritons_keep_the_plain_kernel(monkeypatch):
@@ -87,7 +91,9 @@ def test_other_cards_and_untried_tritons_keep_the_plain_kernel(monkeypatch):
     monkeypatch.setattr(backends, "TRIED_TRITONS", ())
     assert refusal(LONG).startswith("tried Triton")
     for capability in (80, 100):
-        monkeypatch.setattr(plan, "card_of", lambda device, number=capability: Card(number, H100.shared_bytes))
+        monkeypatch.setattr(
+            plan, "card_of", lambda device, number=capability: Card(number, H100.shared_bytes)
+        )
         assert f"this card is sm_{capability}" in refusal(LONG)
 
 
@@ -111,7 +117,9 @@ def test_one_kernel_serves_a_head_dim_at_every_length():
     for _ in range(100):
         queries, keys, heads = chance.randint(2048, 9000), chance.randint(2048, 9000), chance.randint(8, 40)
         options = PLAIN._replace(is_causal=chance.random() < 0.5)
-        (launch,) = planned(layout(1, heads, queries, 96), *[layout(1, 1, keys, 96)] * 2, options=options).work
+        (launch,) = planned(
+            layout(1, heads, queries, 96), *[layout(1, 1, keys, 96)] * 2, options=options
+        ).work
         needed.add(launch.build)
     assert len(needed) == 1
 
@@ -132,7 +140,9 @@ def test_a_tensor_map_finds_each_row_and_none_past_the_end(is_ragged):
 
     if is_ragged:
         start, length = 8000, 1000
-        found = [element(MOST_TOKENS - length + row, 3, start + length, MOST_TOKENS) for row in (0, 999, 1000)]
+        found = [
+            element(MOST_TOKENS - length + row, 3, start + length, MOST_TOKENS) for row in (0, 999, 1000)
+        ]
         assert found == [(8000 * 16 + 3) * 64, (8999 * 16 + 3) * 64, None]
     else:
         assert [element(row, 3, 1) for row in (5, 2048)] == [((16 + 3) * 2048 + 5) * 64, None]
@@ -150,7 +160,9 @@ def compiled(is_backward, *kind):
 def test_the_warps_are_specialised_and_the_products_asynchronous(is_backward):
     for kernel in compiled(is_backward, HALF, 40, 40, True):
         assert kernel.metadata.num_warps == 12
-        assert all(word in kernel.asm["ptx"] for word in ("setmaxnreg", "cp.async.bulk.tensor", "wgmma.mma_async"))
+        assert all(
+            word in kernel.asm["ptx"] for word in ("setmaxnreg", "cp.async.bulk.tensor", "wgmma.mma_async")
+        )
 
 
 @pytest.mark.slow

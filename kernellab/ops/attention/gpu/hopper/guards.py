@@ -101,7 +101,7 @@ HOPPER: Path[Facts] = Path(
             "tried Triton",
             lambda call: is_tried_triton(),
             lambda call: (
-                f"Gluon is experimental, and was tried in Triton {', '.join(TRIED_TRITONS)}, not {triton_release()}"
+                f"Gluon is experimental, and was tried in {', '.join(TRIED_TRITONS)}, not {triton_release()}"
             ),
         ),
     ),

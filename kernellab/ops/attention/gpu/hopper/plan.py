@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -11,23 +11,28 @@ from kernellab.ops.attention.gpu.plan import Cut, arguments_of, cut_into_tiles, 
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, KEY_GRADIENTS, QUERY_GRADIENTS, Card
 from kernellab.ops.attention.operands import NO_LIMIT, Geometry
 
-GROUP_ROWS = 64
-"""Of the outer side, for one warp group: what one `wgmma` takes."""
-_LAST_WAVES = 3
+GROUPS, GROUP_ROWS = 2, 64
+"""Each warp group holds as many rows of the outer side as one `wgmma` takes."""
+REGISTERS = 240, 24
+"""For a thread of a warp group, and for one of the other warps."""
+_LAST_WAVES = 2
+_WIDEST_PIECE = 128
 
 
-def _t(name, groups, inner, stages=2, **rest):
-    return dict(name=name, groups=groups, inner=inner, stages=stages, **rest)
+class Tile(NamedTuple):
+    inner: int
+    stages: int
+    outer_stages: int = 1
 
 
-F, Q, K = ATTEND, QUERY_GRADIENTS, KEY_GRADIENTS
-A = dict(across=True, outer_stages=2, prefetch=False, tma_store=True)
+# The fastest on an H100 that fit, by columns: for the output, for dQ, and for dK and dV. From 192 columns
+# on, the registers hold only one of the last two, so each has a launch of its own.
 _TILES = {
-    64: (_t(F, 2, 128, 3, **A), _t(Q, 2, 128, 3), _t(K, 2, 128, 3)),
-    96: (_t(F, 2, 128, **A), _t(Q, 2, 128), _t(K, 2, 64, 4)),
-    128: (_t(F, 2, 128, **A), _t(Q, 2, 64, 3), _t(K, 2, 64, 3)),
-    160: (_t(F, 2, 128), _t(Q, 2, 64), _t(K, 2, 32, 4)),
-    256: (_t(F, 2, 64), _t(Q, 2, 32), _t(K, 2, 32, for_value=False), _t(K, 2, 64, for_key=False)),
+    64: (Tile(128, 3, 2), Tile(128, 3, 2), Tile(128, 3, 2)),
+    96: (Tile(128, 3, 2), Tile(64, 4, 2), Tile(64, 4, 2)),
+    128: (Tile(128, 2, 2), Tile(64, 3), Tile(64, 3)),
+    160: (Tile(64, 3), Tile(64, 2), Tile(32, 4)),
+    256: (Tile(64, 2), Tile(32, 2), Tile(32, 2), Tile(64, 2)),
 }
 
 
@@ -55,49 +60,44 @@ class Build:
     """Of the pieces that the head dim is cut into."""
     value_widths: tuple[int, ...]
     windowed: bool
-    groups: int
     inner: int
-    stages: int = 2
-    outer_stages: int = 1
+    stages: int
+    outer_stages: int
     for_key: bool = True
+    """Like `for_value`: whether the keys' kernel finds this gradient."""
     for_value: bool = True
-    ping_pong: bool = False
     overlap: bool = True
-    across: bool = False
-    tma_store: bool = False
-    prefetch: bool = True
-    lead: int = 3
-    vector: int = 8
+    """Whether the softmax runs beside a product. Only the course turns this off."""
+    late: bool = False
+    partial: int = 0
+
+    outer: ClassVar[int] = GROUPS * GROUP_ROWS
+    vector: ClassVar[int] = 8
 
     @property
     def by_keys(self) -> bool:
         return self.name == KEY_GRADIENTS
 
     @property
-    def outer(self) -> int:
-        return self.groups * GROUP_ROWS
+    def value_columns(self) -> int:
+        return sum(self.value_widths)
 
     @property
-    def group_registers(self) -> int:
-        return 240 if self.groups == 2 else 160
+    def operands(self) -> tuple[tuple[str, ...], ...]:
+        """Those that are loaded as outer tiles, those loaded as inner ones, and the results."""
+        if self.name == ATTEND:
+            return ("query",), ("key", "value"), ("output",)
+        if self.name == QUERY_GRADIENTS:
+            return ("query", "output_gradient"), ("key", "value"), ("query_gradient",)
+        results = ("key_gradient",) * self.for_key + ("value_gradient",) * self.for_value
+        return ("key", "value")[: 1 + self.for_key], ("query", "output_gradient"), results
 
     @property
-    def loader_registers(self) -> int:
-        return 24 if self.groups == 2 else 32
-
-    @property
-    def sides(self) -> tuple[tuple[str, ...], ...]:
-        """The operands that are loaded as outer tiles, and as inner ones."""
-        if self.by_keys:
-            return ("key", "value")[: 1 + self.for_key], ("query", "output_gradient"), ()
-        return (
-            ("query", "output_gradient")[: 1 + (self.name == QUERY_GRADIENTS)],
-            ("key", "value"),
-            ("output",) * self.tma_store,
-        )
+    def result_widths(self) -> tuple[int, ...]:
+        return tuple(width for result in self.operands[-1] for width in self.widths_of(result))
 
     def widths_of(self, operand: str) -> tuple[int, ...]:
-        return self.widths if operand in ("query", "key") else self.value_widths
+        return self.widths if operand.startswith(("query", "key")) else self.value_widths
 
 
 class Launch(NamedTuple):
@@ -111,9 +111,7 @@ class Launch(NamedTuple):
     @property
     def detail(self) -> str:
         build = self.build
-        detail = (
-            f"{WARP_SPECIALISED}: a loader warp and {build.groups} warp groups, in tiles of {build.outer} "
-        )
+        detail = f"{WARP_SPECIALISED}: two warps feed {GROUPS} warp groups, in tiles of {build.outer} "
         detail += f"{'keys' if build.by_keys else 'queries'} by {build.inner}, "
         detail += f"{' + '.join(map(str, build.widths))} columns wide"
         detail += ", skipping those outside the window" * build.windowed
@@ -130,22 +128,25 @@ def plan_for_hopper(geometry: Geometry, card: Card) -> list[Launch] | None:
 
 
 def pieces_of(dim: int) -> tuple[int, ...]:
-    """The fewest columns that hold `dim` as one or two powers of two, of at least 16."""
-    first = max(16, 1 << dim.bit_length() - 1)
-    second = max(16, 1 << (dim - first - 1).bit_length())
-    return (first,) if dim <= first else (2 * first,) if second == first else (first, second)
+    """One or two powers of two that hold `dim`. A piece has at least 16 columns, as `wgmma` needs."""
+    first = min(max(32, 1 << dim.bit_length() - 1), _WIDEST_PIECE)
+    second = max(16, first // 4, 1 << (dim - first - 1).bit_length())
+    return (first,) if dim <= first else (2 * first,) if second == first < _WIDEST_PIECE else (first, second)
 
 
 @functools.cache
 def builds_for(
     is_backward: bool, dtype: torch.dtype, dim: int, value_dim: int, windowed: bool
 ) -> list[Build]:
-    widths, value_widths = pieces_of(dim), pieces_of(value_dim)
-    columns = min(most for most in _TILES if most >= max(sum(widths), sum(value_widths)))
+    widths = pieces_of(dim), pieces_of(value_dim)
+    forward, queries, keys, *values = _TILES[min(most for most in _TILES if most >= max(map(sum, widths)))]
+    kind = dtype, *widths, windowed
+    if not is_backward:
+        return [Build(ATTEND, *kind, *forward)]
     return [
-        Build(dtype=dtype, widths=widths, value_widths=value_widths, windowed=windowed, **tile)
-        for tile in _TILES[columns]
-        if (tile["name"] != ATTEND) == is_backward
+        Build(QUERY_GRADIENTS, *kind, *queries),
+        Build(KEY_GRADIENTS, *kind, *keys, for_value=not values),
+        *(Build(KEY_GRADIENTS, *kind, *tile, for_key=False) for tile in values),
     ]
 
 

@@ -107,14 +107,14 @@ def push_vectors(ring: gl.tuple, turn: gl.tensor, vectors: gl.tuple) -> None:
 
 
 @gluon.jit
-def wait_for(ring: gl.tuple, turn: gl.tensor, is_coming: gl.tensor = True) -> None:
-    mbarrier.wait(ring.filled.index(_stage(ring, turn)), _phase(ring, turn), is_coming)
+def wait_for(ring: gl.tuple, turn: gl.tensor) -> None:
+    mbarrier.wait(ring.filled.index(_stage(ring, turn)), _phase(ring, turn))
 
 
 @gluon.jit
-def take_tile(ring: gl.tuple, turn: gl.tensor, is_coming: gl.tensor = True) -> gl.tuple:
+def take_tile(ring: gl.tuple, turn: gl.tensor) -> gl.tuple:
     """Wait for a tile. It stays in shared memory, as a matrix for each piece."""
-    wait_for(ring, turn, is_coming)
+    wait_for(ring, turn)
     pieces = ()
     for piece in gl.static_range(len(ring.buffers)):
         box = ring.buffers[piece].index(_stage(ring, turn))

@@ -20,7 +20,7 @@ from kernellab.ops.attention.gpu.jobs import Span, find_spans, read_listing
 from kernellab.ops.attention.gpu.tiles import find_band, find_keys, find_queries, matrix
 from kernellab.runtime.compat.gluon import gl, gluon
 
-GROUP_ROWS = gl.constexpr(plan.GROUP_ROWS)
+GROUPS, GROUP_ROWS = gl.constexpr(plan.GROUPS), gl.constexpr(plan.GROUP_ROWS)
 JOB_WORDS = gl.constexpr(8)
 _FAR = gl.constexpr(guards.MOST_TOKENS)
 _LINE = gl.constexpr(64)
@@ -42,7 +42,7 @@ class Job(NamedTuple):
 
 
 @gluon.jit
-def schedule(rings: gl.tuple, call: gl.tuple, BUILD: gl.constexpr) -> None:
+def schedule(shared: gl.tuple, call: gl.tuple, BUILD: gl.constexpr) -> None:
     """Draw tickets from a counter until none is left. Which program gets a job does not change its bits."""
     grid, ticket, number = call.grid, gl.program_id(0), 0
     while ticket < grid.planes * grid.slots:
@@ -60,23 +60,23 @@ def schedule(rings: gl.tuple, call: gl.tuple, BUILD: gl.constexpr) -> None:
             # Rows that see nothing still get their zeros, from one tile that is all hidden.
             tiles = gl.maximum(gl.cdiv(stop - begin, BUILD.inner), 1)
             job = Job(sequence, head, first, begin, tiles, span.start, queries, keys)
-            _post(rings, number, job)
-            _push_outer(rings, call, job, spans, number, BUILD)
+            _post(shared, number, job)
+            _push_outer(shared, call, job, spans, number, BUILD)
             number += 1
             # Drawn any earlier, a job might wait here while another program stands idle.
-            claim(rings.loader_jobs, number)
+            claim(shared.loader_jobs, number)
         ticket += gl.num_programs(0)
         if call.tickets != 0:
             counter = call.tickets.to(gl.pointer_type(gl.int32))
             ticket = gl.num_programs(0) + gl.atomic_add(counter, 1, sem="relaxed")
-    _post(rings, number, Job(0, 0, 0, 0, 0, 0, 0, 0))
+    _post(shared, number, Job(0, 0, 0, 0, 0, 0, 0, 0))
 
 
 @gluon.jit
 def _find_tile(call: gl.tuple, ticket: gl.tensor) -> gl.tuple:
     """The sequence, the head, and the tile's rank in the sequence.
 
-    A plane's tiles are taken one after another, so that they run at once and share each read of an inner tile.
+    A plane's tiles are taken in a row, so that they run at once and share each read of an inner tile.
     The last few planes are taken side by side, longest tiles first, so that all programs end together.
     """
     grid, ticket = call.grid, ticket.to(gl.uint32)
@@ -93,47 +93,34 @@ def _find_tile(call: gl.tuple, ticket: gl.tensor) -> gl.tuple:
 
 @gluon.jit
 def _push_outer(
-    rings: gl.tuple, call: gl.tuple, job: gl.tuple, spans: gl.tuple, number: gl.tensor, BUILD: gl.constexpr
+    shared: gl.tuple, call: gl.tuple, job: gl.tuple, spans: gl.tuple, number: gl.tensor, BUILD: gl.constexpr
 ) -> None:
+    """With one stage there is no room until the last job is nearly done, so the tiles first go to L2."""
     addresses, strides, sizes = call.addresses, call.strides, call.sizes
-    sides = (spans.key, spans.value) if BUILD.by_keys else (spans.query, spans.query)
-    if BUILD.prefetch:
-        if BUILD.by_keys:
-            _prefetch(matrix(addresses.key, strides.key, sides[0], job.head, sizes.dim, BUILD), job, BUILD)
+    if BUILD.by_keys:
+        sides = spans.key, spans.value
+        _prefetch(job, addresses.key, strides.key, spans.key, sizes.dim, BUILD)
+        if BUILD.for_key:
+            _prefetch(job, addresses.value, strides.value, spans.value, sizes.value_dim, BUILD)
+    else:
+        sides = spans.query, spans.query
+        _prefetch(job, addresses.query, strides.query, spans.query, sizes.dim, BUILD)
+        if len(call.maps.outer) > 1:
+            _prefetch(job, addresses.output, strides.output, spans.query, sizes.value_dim, BUILD)
             _prefetch(
-                matrix(addresses.value, strides.value, sides[1], job.head, sizes.value_dim, BUILD), job, BUILD
+                job, addresses.output_gradient, strides.output_gradient, spans.query, sizes.value_dim, BUILD
             )
-        else:
-            _prefetch(
-                matrix(addresses.query, strides.query, sides[0], job.head, sizes.dim, BUILD), job, BUILD
-            )
-            if len(call.maps.outer) > 1:
-                _prefetch(
-                    matrix(addresses.output, strides.output, sides[0], job.head, sizes.value_dim, BUILD),
-                    job,
-                    BUILD,
-                )
-                _prefetch(
-                    matrix(
-                        addresses.output_gradient,
-                        strides.output_gradient,
-                        sides[0],
-                        job.head,
-                        sizes.value_dim,
-                        BUILD,
-                    ),
-                    job,
-                    BUILD,
-                )
-    for group in range(BUILD.groups):
+    for group in range(GROUPS):
         for at in gl.static_range(len(call.maps.outer)):
             corner = corner_of(sides[at], job.head, job.first + group * GROUP_ROWS, call.grid)
-            push_tile(rings.outer[at], number * BUILD.groups + group, call.maps.outer[at], corner)
+            push_tile(shared.outer[at], number * GROUPS + group, call.maps.outer[at], corner)
 
 
 @gluon.jit
-def _prefetch(source: gl.tuple, job: gl.tuple, BUILD: gl.constexpr) -> None:
-    """Bring the job's rows into the L2 cache, while shared memory has no room for them yet."""
+def _prefetch(
+    job: gl.tuple, address: gl.tensor, strides: gl.tuple, span: gl.tuple, dim: gl.tensor, BUILD: gl.constexpr
+) -> None:
+    source = matrix(address, strides, span, job.head, dim, BUILD)
     lanes = gl.arange(0, 32, gl.BlockedLayout([1], [32], [1], [0]))
     for first in range(job.first, job.first + BUILD.outer, 32):
         rows = source.pointer + gl.minimum(first + lanes, source.rows - 1).to(gl.int64) * source.row_stride
@@ -154,13 +141,13 @@ def corner_of(span: gl.tuple, head: gl.tensor, row: gl.tensor, grid: gl.tuple) -
 
 
 @gluon.jit
-def _post(rings: gl.tuple, number: gl.tensor, job: gl.tuple) -> None:
+def _post(shared: gl.tuple, number: gl.tensor, job: gl.tuple) -> None:
     places = gl.arange(0, JOB_WORDS, gl.BlockedLayout([JOB_WORDS], [32], [1], [0]))
     words = gl.zeros_like(places)
     for at in gl.static_range(len(job)):
         words = gl.where(places == at, job[at], words)
-    push_vectors(rings.loader_jobs, number, (words,))
-    push_vectors(rings.jobs, number, (words,))
+    push_vectors(shared.loader_jobs, number, (words,))
+    push_vectors(shared.jobs, number, (words,))
 
 
 @gluon.jit
