@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kernellab.ops.attention.gpu.hopper.rings import room_for
 from kernellab.ops.attention.gpu.hopper.scheduler import GROUP_ROWS, GROUPS, corner_of, outer_span
 from kernellab.ops.attention.gpu.jobs import Span, find_margins
 from kernellab.ops.attention.gpu.tiles import matrix
@@ -24,8 +25,7 @@ def outboxes(maps: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
         if _first_as_wide(BUILD, at) < at:
             buffers += (buffers[_first_as_wide(BUILD, at)],)
         else:
-            shape: gl.constexpr = [GROUPS, 1, 1, 1, GROUP_ROWS, maps[at].block_shape[4]]
-            buffers += (gl.allocate_shared_memory(maps[at].dtype, shape, maps[at].layout),)
+            buffers += (room_for(maps[at], GROUPS),)
     return buffers
 
 

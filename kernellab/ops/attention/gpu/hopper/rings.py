@@ -36,16 +36,15 @@ def _barriers(STAGES: gl.constexpr, ARRIVALS: gl.constexpr) -> Any:
 
 
 @gluon.jit
+def room_for(tensor_map: gl.tensor, BOXES: gl.constexpr) -> gl.tensor:
+    SHAPE: gl.constexpr = [BOXES, 1, 1, 1, tensor_map.block_shape[3], tensor_map.block_shape[4]]
+    return gl.allocate_shared_memory(tensor_map.dtype, SHAPE, tensor_map.layout)
+
+
+@gluon.jit
 def ring_of_tiles(maps: gl.tuple, STAGES: gl.constexpr, READERS: gl.constexpr) -> gl.tuple:
     """For the tiles that these tensor maps load."""
-    buffers = ()
-    for piece in gl.static_range(len(maps)):
-        source = maps[piece]
-        buffers += (
-            gl.allocate_shared_memory(
-                source.dtype, [STAGES, 1, 1, 1, source.block_shape[3], source.block_shape[4]], source.layout
-            ),
-        )
+    buffers = [room_for(tensor_map, STAGES) for tensor_map in maps]
     return Ring(buffers, _barriers(STAGES, 1), _barriers(STAGES, READERS))
 
 
