@@ -105,12 +105,16 @@ def bind(
     parameters = (c_void_p * (len(pointers) + slots))(*pointers, *range(rest, rest + 8 * slots, 8))
     config = LaunchConfig(programs, 1, 1, (32 * warps, 1, 1), loaded.shared_bytes)
     pack_leading, lock = struct.Struct(f"{leading_count}q").pack_into, threading.RLock()
+    held: dict[int, int] = {}  # Torch's allocator mostly hands out the same addresses again.
 
     def launch(addresses: Sequence[int], *leading: int) -> None:
         driver.ensure_context(device.index)
         with lock:
             for place, address in zip(places, addresses, strict=True):
-                driver.check(cuda.cuTensorMapReplaceAddress(c_void_p(place), c_void_p(address)))
+                if held.get(place) != address:
+                    held[place] = 0
+                    driver.check(cuda.cuTensorMapReplaceAddress(c_void_p(place), c_void_p(address)))
+                    held[place] = address
             pack_leading(memory, offset, *leading)
             config.stream = current_stream(device.index)
             driver.check(cuda.cuLaunchKernelEx(byref(config), loaded.function, parameters, None))

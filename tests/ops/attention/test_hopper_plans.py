@@ -168,5 +168,5 @@ def test_the_warps_are_specialised_and_the_products_asynchronous(is_backward):
 @pytest.mark.slow
 @pytest.mark.parametrize("dim", sorted({sum(hopper.pieces_of(dim)) for dim in range(8, 257, 8)}))
 def test_every_head_dim_fits_the_card(dim):
-    for is_backward, value_dim in itertools.product((False, True), {dim, 128}):
+    for is_backward, value_dim in itertools.product((False, True), {dim, 96, 128}):
         compiled(is_backward, torch.float16, dim, value_dim, True)

@@ -51,32 +51,25 @@ def attend_rows(shared: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.co
         release(keys, turn)
         scores = hide(scores, first, job.begin, band, job.keys, -INFINITY, BUILD)
         row_max = gl.full([GROUP_ROWS], _LOWEST, gl.float32, ROWS)
-        if BUILD.partial:
-            row_sums = new_sums(8)
-        else:
-            row_sums = gl.zeros_like(row_max)
-        fresh, row_max, row_sums, decay = _softmax(scores, row_max, row_sums, factor, BUILD)
+        fresh, row_max, row_sums, decay = _softmax(scores, row_max, new_sums(8), factor)
         weights, output = as_factor(fresh, BUILD), zeros(values)
         for block in range(job.begin + BUILD.inner, job.begin + job.tiles * BUILD.inner, BUILD.inner):
             pending = start_scores(query, take_tile(keys, turn + 1))
             adding = start_adding(weights, take_tile(values, turn), output)
             scores = finish(pending, len(adding) if BUILD.overlap else 0)
-            if not BUILD.late:
-                release(keys, turn + 1)
+            release(keys, turn + 1)
             scores = hide(scores, first, block, band, job.keys, -INFINITY, BUILD)
-            fresh, row_max, row_sums, decay = _softmax(scores, row_max, row_sums, factor, BUILD)
+            fresh, row_max, row_sums, decay = _softmax(scores, row_max, row_sums, factor)
             # Long over, but a branch: without one the assembler moves the next wait above the softmax.
             wait_for(values, turn)
             output = finish_adding(adding, weights)
-            if BUILD.late:
-                release(keys, turn + 1)
             release(values, turn)
             weights, output, turn = as_factor(fresh, BUILD), scaled(output, decay), turn + 1
         release(queries, mine)
         output = finish_adding(start_adding(weights, take_tile(values, turn), output), weights)
         release(values, turn)
 
-        row_sum = gl.convert_layout(gl.sum(row_sums, 1), ROWS, True) if BUILD.partial else row_sums
+        row_sum = gl.convert_layout(gl.sum(row_sums, 1), ROWS, True)
         store_rows(
             shared, call, job, group, scaled(output, gl.where(row_sum == 0, 0.0, 1 / row_sum)), 0, BUILD
         )
@@ -91,27 +84,14 @@ def attend_rows(shared: gl.tuple, call: gl.tuple, group: gl.tensor, BUILD: gl.co
 
 
 @gluon.jit
-def _softmax(
-    scores: gl.tensor, row_max: gl.tensor, row_sums: gl.tensor, factor: gl.tensor, BUILD: gl.constexpr
-) -> gl.tuple:
-    """One step of the online softmax. Four threads hold a row, and each keeps its own sums."""
-    if BUILD.partial > 1:
-        new_max = gl.maximum(
-            row_max,
-            gl.convert_layout(gl.max(gl.max(_in_eights(scores), 1), 1), row_max.type.layout, True) * factor,
-        )
-    else:
-        new_max = gl.maximum(row_max, gl.max(scores, 1) * factor)
+def _softmax(scores: gl.tensor, row_max: gl.tensor, row_sums: gl.tensor, factor: gl.tensor) -> gl.tuple:
+    """One step of the online softmax.
+
+    Every eighth column lies in the same thread. So a row keeps eight sums, and its threads need not trade
+    them before the job ends.
+    """
+    new_max = gl.maximum(row_max, gl.max(scores, 1) * factor)
     weights, decay = gl.exp2(scores * factor - new_max[:, None]), gl.exp2(row_max - new_max)
-    if BUILD.partial:
-        parts = gl.convert_layout(gl.sum(_in_eights(weights), 1), row_sums.type.layout, True)
-        row_sums = row_sums * by_row(decay, row_sums) + parts
-    else:
-        row_sums = row_sums * decay + gl.sum(weights, 1)
+    sums = gl.sum(weights.reshape([GROUP_ROWS, weights.shape[1] // 8, 8]), 1)
+    row_sums = row_sums * by_row(decay, row_sums) + gl.convert_layout(sums, row_sums.type.layout, True)
     return weights, new_max, row_sums, decay
-
-
-@gluon.jit
-def _in_eights(tile: gl.tensor) -> gl.tensor:
-    """Every eighth column belongs to the same thread."""
-    return tile.reshape([GROUP_ROWS, tile.shape[1] // 8, 8])

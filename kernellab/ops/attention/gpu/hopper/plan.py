@@ -16,7 +16,8 @@ GROUPS, GROUP_ROWS = 2, 64
 REGISTERS = 240, 24
 """For a thread of a warp group, and for one of the other warps."""
 _LAST_WAVES = 2
-_WIDEST_PIECE = 128
+_PIECES = (32,), (32, 16), (64,), (64, 16), (64, 32), (128,), (64, 64, 32), (128, 64), (128, 128)
+"""How a head dim is cut into powers of two. Equal pieces leave through one buffer, which saves room."""
 
 
 class Tile(NamedTuple):
@@ -28,10 +29,10 @@ class Tile(NamedTuple):
 # The fastest on an H100 that fit, by columns: for the output, for dQ, and for dK and dV. From 192 columns
 # on, the registers hold only one of the last two, so each has a launch of its own.
 _TILES = {
-    64: (Tile(128, 3, 2), Tile(128, 3, 2), Tile(128, 3, 2)),
-    96: (Tile(128, 3, 2), Tile(64, 4, 2), Tile(64, 4, 2)),
+    64: (Tile(128, 3, 2), Tile(128, 3, 2), Tile(64, 4, 2)),
+    96: (Tile(128, 3, 2), Tile(128, 2), Tile(64, 4, 2)),
     128: (Tile(128, 2, 2), Tile(64, 3), Tile(64, 3)),
-    160: (Tile(64, 3), Tile(64, 2), Tile(32, 4)),
+    160: (Tile(128, 2), Tile(64, 2), Tile(32, 4)),
     256: (Tile(64, 2), Tile(32, 2), Tile(32, 2), Tile(64, 2)),
 }
 
@@ -68,8 +69,6 @@ class Build:
     for_value: bool = True
     overlap: bool = True
     """Whether the softmax runs beside a product. Only the course turns this off."""
-    late: bool = False
-    partial: int = 0
 
     outer: ClassVar[int] = GROUPS * GROUP_ROWS
     vector: ClassVar[int] = 8
@@ -128,10 +127,7 @@ def plan_for_hopper(geometry: Geometry, card: Card) -> list[Launch] | None:
 
 
 def pieces_of(dim: int) -> tuple[int, ...]:
-    """One or two powers of two that hold `dim`. A piece has at least 16 columns, as `wgmma` needs."""
-    first = min(max(32, 1 << dim.bit_length() - 1), _WIDEST_PIECE)
-    second = max(16, first // 4, 1 << (dim - first - 1).bit_length())
-    return (first,) if dim <= first else (2 * first,) if second == first < _WIDEST_PIECE else (first, second)
+    return next(pieces for pieces in _PIECES if sum(pieces) >= dim)
 
 
 @functools.cache
