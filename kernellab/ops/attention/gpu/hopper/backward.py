@@ -16,7 +16,7 @@ from kernellab.ops.attention.gpu.hopper.groups import (
     zeros,
 )
 from kernellab.ops.attention.gpu.hopper.program import run_program
-from kernellab.ops.attention.gpu.hopper.results import IN_MEMORY, pointers_into, store_rows, zero_margins
+from kernellab.ops.attention.gpu.hopper.results import memory_layout, pointers_into, store_rows, zero_margins
 from kernellab.ops.attention.gpu.hopper.rings import read_vector, release, take_tile, wait_for
 from kernellab.ops.attention.gpu.hopper.scheduler import GROUP_ROWS, GROUPS, outer_span, take_job
 from kernellab.ops.attention.gpu.tiles import INFINITY, LOG2_E, find_band, matrix, row_pair
@@ -50,7 +50,7 @@ def _find_row_terms(call: gl.tuple, job: gl.tuple, first: gl.tensor, BUILD: gl.c
     log_sum = gl.load(log_sums + rows * strides.statistics.token, rows < job.queries, INFINITY)
     output = matrix(addresses.output, strides.output, span, job.head, dim, BUILD)
     output_gradient = matrix(addresses.output_gradient, strides.output_gradient, span, job.head, dim, BUILD)
-    products = gl.zeros([GROUP_ROWS, 64], gl.float32, IN_MEMORY)
+    products = gl.zeros([GROUP_ROWS, 64], gl.float32, memory_layout())
     for column in gl.static_range(0, gl.constexpr(BUILD.value_columns), 64):
         left, inside = pointers_into(output, first, column)
         right, _ = pointers_into(output_gradient, first, column)

@@ -44,7 +44,7 @@ def as_factor(weights: gl.tensor, BUILD: gl.constexpr) -> gl.tensor:
 @gluon.jit
 def start_adding(weights: gl.tensor, right: gl.tuple, sums: gl.tuple) -> gl.tuple:
     """Start `sums += weights @ right`, as one product in flight for each piece."""
-    pieces = ()
+    pieces: gl.tuple = ()
     for at in gl.static_range(len(right)):
         left = gl.convert_layout(weights, gl.DotOperandLayout(0, sums[at].type.layout, 2), True)
         pieces += (hopper.warpgroup_mma(left, right[at], sums[at], is_async=True),)
@@ -60,7 +60,8 @@ def finish(sums: gl.tensor, IN_FLIGHT: gl.constexpr) -> gl.tensor:
 @gluon.jit
 def finish_adding(sums: gl.tuple, weights: gl.tensor) -> gl.tuple:
     """Wait for all products. Naming `weights` keeps the compiler from reusing their registers before that."""
-    done, pieces = hopper.warpgroup_mma_wait(0, sums + (weights,)), ()  # noqa: RUF005
+    done = hopper.warpgroup_mma_wait(0, sums + (weights,))  # noqa: RUF005
+    pieces: gl.tuple = ()
     for at in gl.static_range(len(sums)):
         pieces += (done[at],)
     return pieces

@@ -12,7 +12,7 @@ from kernellab.ops.attention.gpu.hopper.guards import MOST_TOKENS
 from kernellab.ops.attention.gpu.hopper.plan import GROUP_ROWS, GROUPS, REGISTERS, Build, Grid, Launch
 from kernellab.ops.attention.gpu.launch import KINDS, all_of, in_turn
 from kernellab.ops.attention.gpu.tile_sizes import ATTEND, KEY_GRADIENTS, QUERY_GRADIENTS
-from kernellab.ops.attention.operands import Geometry, Operands, Run, Strides
+from kernellab.ops.attention.operands import Geometry, Operands, Run
 from kernellab.runtime.gpu import tensor_maps
 from kernellab.runtime.gpu.scratch import zeroed_words
 from kernellab.runtime.gpu.tensor_maps import TensorMap
@@ -89,24 +89,18 @@ def map_of(operand: str, geometry: Geometry, rows: int, columns: int) -> TensorM
     would fault: the engine touches that address even for a box that lies elsewhere.
     """
     sizes, at = geometry.sizes, 4 * Operands._fields.index(operand)
-    strides = Strides._make(2 * stride for stride in geometry.strides[at : at + 4])
+    sequence, head, token = (2 * stride for stride in geometry.strides[at : at + 3])
     side = operand.removesuffix("_gradient")
     tokens = {"key": sizes.keys, "value": sizes.value_rows}.get(side, sizes.queries)
     heads = sizes.heads // sizes.group if side in ("key", "value") else sizes.heads
     dim = sizes.dim if side in ("query", "key") else sizes.value_dim
-    dense = (dim, tokens, heads, sizes.sequences, 1), (strides.token, strides.head, strides.sequence, 0)
-    back = 2**64 // MOST_TOKENS - strides.token
-    ragged = (
-        (dim, MOST_TOKENS, heads, tokens + 1, MOST_TOKENS + 1),
-        (strides.token, strides.head, strides.token, back),
+    span = 2 * dim + (tokens - 1) * token + (heads - 1) * head + (sizes.sequences - 1) * sequence
+    if geometry.is_ragged:
+        shape, back = (dim, MOST_TOKENS, heads, tokens + 1, MOST_TOKENS + 1), 2**64 // MOST_TOKENS - token
+        return TensorMap(shape, (token, head, token, back), span, rows, columns)
+    return TensorMap(
+        (dim, tokens, heads, sizes.sequences, 1), (token, head, sequence, 0), span, rows, columns
     )
-    span = (
-        2 * dim
-        + (tokens - 1) * strides.token
-        + (heads - 1) * strides.head
-        + (sizes.sequences - 1) * strides.sequence
-    )
-    return TensorMap(*(ragged if geometry.is_ragged else dense), span, rows, columns)
 
 
 def bind(launches: Sequence[Launch], geometry: Geometry, device: torch.device) -> Run:

@@ -8,8 +8,11 @@ from kernellab.ops.attention.gpu.jobs import Span, find_margins
 from kernellab.ops.attention.gpu.tiles import matrix
 from kernellab.runtime.compat.gluon import gl, gluon, hopper, store_async, tma
 
-IN_MEMORY = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
-"""For 64 columns: sixteen bytes to a thread, and neighbouring threads along a row."""
+
+@gluon.constexpr_function
+def memory_layout() -> Any:
+    """For 64 columns: sixteen bytes to a thread, and neighbouring threads along a row."""
+    return gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
 
 
 @gluon.constexpr_function
@@ -20,7 +23,7 @@ def _first_as_wide(build: Any, at: int) -> int:
 @gluon.jit
 def outboxes(maps: gl.tuple, BUILD: gl.constexpr) -> gl.tuple:
     """A buffer for each piece of the results, with a part for each group. Pieces as wide share one."""
-    buffers = ()
+    buffers: gl.tuple = ()
     for at in gl.static_range(len(maps)):
         if _first_as_wide(BUILD, at) < at:
             buffers += (buffers[_first_as_wide(BUILD, at)],)
@@ -58,8 +61,8 @@ def store_rows(
 @gluon.jit
 def pointers_into(source: gl.tuple, first: gl.tensor, column: gl.tensor) -> gl.tuple:
     """To a group's rows and 64 columns of a matrix, and which of them are inside it."""
-    rows = gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, IN_MEMORY))[:, None]
-    columns = column + gl.arange(0, 64, gl.SliceLayout(0, IN_MEMORY))[None, :]
+    rows = gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, memory_layout()))[:, None]
+    columns = column + gl.arange(0, 64, gl.SliceLayout(0, memory_layout()))[None, :]
     corner = source.pointer + first.to(gl.int64) * source.row_stride
     inside = (rows < source.rows - first) & (columns < source.vectors * 8)
     return corner + (rows * source.row_stride + columns), inside

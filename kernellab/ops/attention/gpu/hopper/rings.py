@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from kernellab.runtime.compat.gluon import gl, gluon, load_async, mbarrier
 
-_PLAIN = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
-
 
 class Ring(NamedTuple):
     buffers: Any
@@ -56,9 +54,11 @@ def ring_of_vectors(
     STAGES: gl.constexpr,
     READERS: gl.constexpr,
 ) -> gl.tuple:
-    buffers = ()
+    buffers: gl.tuple = ()
     for _ in gl.static_range(COUNT):
-        buffers += (gl.allocate_shared_memory(DTYPE, [STAGES, LENGTH], _PLAIN),)
+        buffers += (
+            gl.allocate_shared_memory(DTYPE, [STAGES, LENGTH], gl.SwizzledSharedLayout(1, 1, 1, [0])),
+        )
     return Ring(buffers, _barriers(STAGES, 1), _barriers(STAGES, READERS))
 
 
@@ -114,11 +114,8 @@ def wait_for(ring: gl.tuple, turn: gl.tensor) -> None:
 def take_tile(ring: gl.tuple, turn: gl.tensor) -> gl.tuple:
     """Wait for a tile. It stays in shared memory, as a matrix for each piece."""
     wait_for(ring, turn)
-    pieces = ()
-    for piece in gl.static_range(len(ring.buffers)):
-        box = ring.buffers[piece].index(_stage(ring, turn))
-        pieces += (box.reshape([box.shape[3], box.shape[4]]),)
-    return pieces
+    stage = _stage(ring, turn)
+    return [buffer.index(stage).reshape([buffer.shape[4], buffer.shape[5]]) for buffer in ring.buffers]
 
 
 @gluon.jit

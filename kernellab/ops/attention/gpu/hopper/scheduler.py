@@ -156,7 +156,7 @@ def read_job(jobs: gl.tuple, number: gl.tensor, WARPS: gl.constexpr) -> gl.tuple
     EVERY_THREAD: gl.constexpr = gl.BlockedLayout([JOB_WORDS], [32], [WARPS], [0])
     wait_for(jobs, number)
     words, places = read_vector(jobs, number, 0, EVERY_THREAD), gl.arange(0, JOB_WORDS, EVERY_THREAD)
-    fields = ()
+    fields: gl.tuple = ()
     for at in gl.static_range(JOB_WORDS):
         fields += (gl.sum(gl.where(places == at, words, 0), 0),)
     return Job(*fields)
