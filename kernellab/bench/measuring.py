@@ -69,7 +69,8 @@ def rehearse(workload: Workload, setup: Setup) -> None:
         if workload.backward:
             # Not by the reference, as the processes that rehearse share the card's memory.
             trial.draw_cotangents(race.operation.function(*trial.call.args, **trial.call.kwargs))
-        for name in race.running:
+        # Plain torch compiles nothing, and can take seconds over one call.
+        for name in (name for name in race.running if name != TORCH):
             with suppress(Exception):  # The race itself will record it.
                 call = trial.bind(race.function(name, trial))
                 for _ in range(WARMING_CALLS if name == OURS else 1):
