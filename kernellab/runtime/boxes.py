@@ -20,16 +20,18 @@ SIZE, SOURCE, TARGET = range(3)
 
 BANKS = 32
 _SECTOR = 32
-# Sectors that two programs each write a part of cost far more than sectors that two programs read.
-_TARGET_RUN_RATIO = 4
+_FEWEST_PROGRAMS = 2048
 
 
 class Block(NamedTuple):
-    """What one program takes: about so many boxes, of up to `capacity` elements."""
+    """What one program takes: about so many `turns` of so many `boxes`, of up to `capacity` elements."""
 
     capacity: int
     warps: int
     boxes: int = 1
+    turns: int = 1
+    target_weight: int = 1
+    """How many times longer its runs are in the target than in the source."""
 
 
 class Cut(NamedTuple):
@@ -65,9 +67,12 @@ class Side(NamedTuple):
     looped_stride: Any
 
 
-def box_block(itemsize: int) -> Block:
-    """About 16 KiB, all of it loaded before any is stored."""
-    return Block(1024, 4, min(16 // itemsize, 8))
+def box_block(itemsize: int, elements: int, most_bytes: int) -> Block:
+    """A turn is about 16 KiB. A program takes several, as working out its offsets costs more than one."""
+    block = Block(1024, 4, min(16 // itemsize, 8))
+    in_turn = block.capacity * block.boxes
+    turns = min(most_bytes // (in_turn * itemsize), elements // (in_turn * _FEWEST_PROGRAMS))
+    return block._replace(turns=max(turns, 1))
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ def one_box(dims: Sequence[tuple[int, ...]]) -> Boxes:
 
 
 def cut_into_boxes(dims: Sequence[tuple[int, ...]], itemsize: int, block: Block) -> Boxes:
-    capacity, _, boxes = block
+    capacity, boxes = block.capacity, block.boxes * block.turns
     dims = sorted((dim for dim in dims if dim[SIZE] > 1), key=lambda dim: dim[TARGET]) or list(dims[:1])
     sizes, store_order = [dim[SIZE] for dim in dims], range(len(dims))
     load_order = sorted(store_order, key=lambda at: dims[at][SOURCE] or math.inf)
@@ -141,7 +146,7 @@ def cut_into_boxes(dims: Sequence[tuple[int, ...]], itemsize: int, block: Block)
     ones = [1] * len(dims)
 
     def both(run: int) -> list[int]:
-        return _grown(_grown(ones, sizes, load_order, run), sizes, store_order, run * _TARGET_RUN_RATIO)
+        return _grown(_grown(ones, sizes, load_order, run), sizes, store_order, run * block.target_weight)
 
     def longest(box: Callable[[int], list[int]]) -> int:
         return bisect.bisect(range(1, capacity + 1), capacity, key=lambda run: math.prod(box(run)))

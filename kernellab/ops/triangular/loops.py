@@ -39,6 +39,7 @@ class LoopNest:
     """Whether both sides start on a 16-byte boundary."""
     skip: int = 0
     """Bytes at the start of the target that an in-place call need not visit."""
+    target_misalignment: int = 0
 
     @property
     def elements(self) -> int:
@@ -115,6 +116,7 @@ def loop_nest(source: Layout | None, target: Layout, diagonal: int, upper: bool)
         in_place=source is None,
         aligned=not (origin.misalignment | target.misalignment) % ALIGNMENT,
         skip=skip,
+        target_misalignment=target.misalignment,
     )
 
 

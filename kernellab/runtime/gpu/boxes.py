@@ -22,10 +22,9 @@ def find_corner(program: tl.tensor, grid: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def find_box(box: tl.constexpr, reach: tl.tensor, grid: tl.tuple) -> tl.tuple:
-    """How far from the corner one of this program's boxes lies, and its volume: 0 if there are fewer."""
-    along = box * grid.extent
-    return tl.minimum(along, reach), tl.where(along < reach + grid.extent, grid.volume, 0)
+def find_box(first: tl.tensor, box: tl.constexpr, reach: tl.tensor, grid: tl.tuple) -> tl.tensor:
+    """How far from the corner a box of this turn lies. If the turn has fewer, it is the last one again."""
+    return tl.minimum(first + box * grid.extent, reach)
 
 
 @triton.jit
@@ -54,6 +53,12 @@ def swizzled(index: tl.tensor, grid: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def find_loaded(index: tl.tensor, grid: tl.tuple) -> tl.tensor:
+    """The element that each lane loads. Spare lanes take the last one again, which is cheaper than a mask."""
+    return tl.minimum(swizzled(index, grid), grid.volume - 1)
+
+
+@triton.jit
 def find_order(index: tl.tensor, grid: tl.tuple, steps: tl.tuple) -> tl.tensor:
     """Where each element of the store is kept after the load."""
     order = swizzled(_offset(index, steps), grid)
@@ -61,30 +66,37 @@ def find_order(index: tl.tensor, grid: tl.tuple, steps: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def shuffle(values: tl.tensor, order: tl.tensor) -> tl.tensor:
-    """Through shared memory, with a bank for each element, as the swizzle assumes."""
-    if values.dtype.primitive_bitwidth < 32:
-        bits = values.to(tl.uint8 if values.dtype.primitive_bitwidth == 8 else tl.uint16, bitcast=True)
-        return tl.gather(bits.to(tl.uint32), order, 0).to(bits.dtype).to(values.dtype, bitcast=True)
-    else:  # noqa: RET505  (Triton compiles whatever follows a return)
-        return tl.gather(values, order, 0)
+def _shuffled(boxes: tl.tuple, order: tl.tensor) -> tl.tuple:
+    """Through shared memory. The swizzle assumes a bank for each place, so narrow boxes share words."""
+    BITS: tl.constexpr = boxes[0].dtype.primitive_bitwidth
+    NARROW: tl.constexpr = tl.uint8 if BITS == 8 else tl.uint16
+    SHARING: tl.constexpr = min(max(32 // BITS, 1), len(boxes))
+    moved = ()  # type: tuple[tl.tensor, ...]
+    for first in tl.static_range(0, len(boxes), SHARING):
+        if BITS >= 32:
+            moved += (tl.gather(boxes[first], order, 0),)
+        else:
+            word = tl.zeros(order.shape, tl.uint32)
+            for box in tl.static_range(SHARING):
+                word |= boxes[first + box].to(NARROW, bitcast=True).to(tl.uint32) << box * BITS
+            word = tl.gather(word, order, 0)
+            for box in tl.static_range(SHARING):
+                moved += ((word >> box * BITS).to(NARROW).to(boxes[0].dtype, bitcast=True),)
+    return moved
 
 
 @triton.jit
 def store_boxes(
     target: tl.tensor,
+    step: tl.tensor,
     loaded: tl.tuple,
-    corner: tl.tuple,
+    order: tl.tensor,
+    first: tl.tensor,
     reach: tl.tensor,
     grid: tl.tuple,
-    steps: tl.tuple,
-    side: tl.tuple,
 ) -> None:
-    index = tl.arange(0, loaded[0].shape[0]).to(reach.dtype)
-    target_at, first, step = place(index, corner, side)
-    order = find_order(index, grid, steps)
-    for box in tl.static_range(len(loaded)):
-        along, volume = find_box(box, reach, grid)
-        if volume > 0:
-            destination = target + (first + along * step) + target_at
-            tl.store(destination, shuffle(loaded[box], order), mask=index < grid.volume)
+    """The boxes of one turn. `target` points into the program's first box."""
+    inside, boxes = tl.arange(0, order.shape[0]) < grid.volume, _shuffled(loaded, order)
+    for box in tl.static_range(len(boxes)):
+        if first + box * grid.extent < reach + grid.extent:
+            tl.store(target + find_box(first, box, reach, grid) * step, boxes[box], mask=inside)

@@ -55,15 +55,19 @@ CASES = {
     "double pairs": (rows(1, 1, dtype=DOUBLE), "zip", "columns", "gather_rows"),
     "narrow, uneven": (rows(3, 1, 7, 2, 5), "runs", "columns", "gather_rows"),
     "ragged sectors": (rows(*[33] * 17), "runs", "columns", "gather_rows"),
+    "bytes in words": (rows(4, 12, 4, dtype=BYTE), "runs", "columns", "gather_rows"),
     "narrow, many": (rows(*[1, 2, 1] * 13, height=131), "runs", "columns", "gather_columns"),
     "transposed floats": (transposed(128, 64, 192), "tiles", "vector tiles", "transpose_tiles"),
     "transposed halves": (transposed(40, 24, 96, dtype=HALF), "tiles", "vector tiles", "transpose_tiles"),
     "transposed bytes": (transposed(80, 272, 48, dtype=BYTE), "tiles", "vector tiles", "transpose_tiles"),
     "transposed doubles": (transposed(66, 34, 10, dtype=DOUBLE), "tiles", "vector tiles", "transpose_tiles"),
     "transposed, odd": (transposed(37, 135, 301), "tiles", "tiles", "transpose_tiles"),
+    "transposed, odd bytes": (transposed(37, 135, 386, dtype=BYTE), "tiles", "tiles", "transpose_tiles"),
+    "transposed, odd halves": (transposed(33, 129, 256, dtype=HALF), "tiles", "tiles", "transpose_tiles"),
     "transposed, small": (transposed(67, 35, 101), "tiles", "elements", "copy_runs"),
     "transposed, many": (transposed(33, *range(128, 137)), "tiles", "tiles", "transpose_tiles"),
-    "transposed, narrow": (transposed(33, *range(8, 20)), "tiles", "columns", "gather_rows"),
+    "transposed, narrow": (transposed(33, *range(8, 20)), "tiles", "columns", "gather_columns"),
+    "transposed, few": (transposed(33, 9, 11), "tiles", "columns", "gather_rows"),
     "three channels": (channels_first_from_last, "elements", "elements", "copy_runs"),
     "stepped": (stepped, "elements", "elements", "copy_runs"),
     "stepped and transposed": (stepped_and_transposed, "elements", "tiles", "transpose_tiles"),
@@ -178,6 +182,23 @@ def test_boxes(device, launched, monkeypatch, dtypes):
     assert "boxes" in kl.explain(kl.cat, tensors).path
     check_cat(tensors)
     assert "copy_boxes" in launched
+
+
+@pytest.mark.parametrize("dtype", [BYTE, HALF], ids=str)
+@pytest.mark.parametrize("path", ["boxes", "columns"])
+@on_triton
+def test_programs_that_take_several_turns(device, monkeypatch, path, dtype):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr("kernellab.ops.copy.gpu.paths._FEWEST_BOXED", 0)
+    monkeypatch.setattr("kernellab.runtime.boxes._FEWEST_PROGRAMS", 1)
+    monkeypatch.setattr("kernellab.ops.copy.gpu.plan._FEWEST_GATHERING", 1)
+    tensors = [
+        values(height, 5, 9, dtype=dtype, device=device)[..., :7]
+        for height in (1101, 1101 - (path == "boxes"))
+    ]
+    dim = 0 if path == "boxes" else 2
+    assert kl.explain(kl.cat, tensors, dim).path == path
+    check_cat(tensors, dim)
 
 
 def test_many_inputs_that_share_no_rows_are_copied_in_turn(device, monkeypatch):

@@ -47,6 +47,7 @@ CASES = {
     "low and wide": Case((2, 3, 600), 1, ACROSS, "thread per line"),
     "crossed lines": Case((37, 24, 13), 0, ACROSS, "thread per line", view=lambda stored: stored.mT),
     "transposed input": Case((72, 1200), 0, ACROSS, "transposed tiles", True, torch.t),
+    "short transposed input": Case((150, 21), 0, ACROSS, "transposed tiles", view=torch.t),
     "transposed result": Case((203, 70), 1, ACROSS, "transposed tiles", view=torch.t),
     "expanded": Case((1, 50), 0, ACROSS, "columns", view=lambda stored: stored.expand(70, 50)),
 }

@@ -38,7 +38,7 @@ def test_every_rule_on_every_layout(place, name, case, reverse):
     [
         ("cumsum", torch.bool, (17_001,)),
         ("cumsum", torch.bfloat16, (2100, 16)),
-        ("cumsum", torch.complex64, (4200,)),
+        ("cumsum", torch.complex64, (16_500,)),
         ("cumprod", torch.int64, (1100, 16)),
         ("cumprod", torch.complex128, (1100, 3)),
         ("cummax", torch.float64, (1100, 16)),
@@ -88,7 +88,7 @@ def test_sixty_four_bit_indices(device, monkeypatch, case):
 )
 @on_triton
 def test_threads_that_take_whole_lines_carry_states_of_every_kind(device, name, dtype):
-    tensor = numbers(name, 7, 5, 3, dtype=dtype, device=device).mT.conj()
+    tensor = numbers(name, 7, 7, 3, dtype=dtype, device=device).mT.conj()
     assert kl.explain(getattr(kl, name), tensor, 0).path == "thread per line"
     check(name, tensor, 0)
 

@@ -111,6 +111,13 @@ def test_logcumsumexp_at_the_extremes(device, row, expected):
     torch.testing.assert_close(result.cpu(), torch.tensor(expected), rtol=1e-5, atol=0, equal_nan=True)
 
 
+def test_a_logarithm_in_half_precision_keeps_a_small_rest(device):
+    gaps = torch.tensor([-INF, -60, -14, -9, -7.75, -7.5, -1, 0, INF, NAN], dtype=torch.bfloat16)
+    pairs = torch.stack([torch.zeros_like(gaps), gaps], 1)
+    result, expected = kl.logcumsumexp(pairs.to(device), 1).cpu(), pairs.double().logcumsumexp(1)
+    torch.testing.assert_close(result.double(), expected, rtol=2**-7, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("special", [INF, -INF, NAN], ids=str)
 @pytest.mark.parametrize("name", ["cummax", "logcumsumexp"])
 def test_special_values_within_long_lines(device, name, special):

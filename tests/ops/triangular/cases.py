@@ -28,7 +28,7 @@ class Case(NamedTuple):
     def path_on(self, backend, dtype):
         if backend == "cpu":
             return self.cpu
-        return "elements" if self.gpu == "rows" and dtype.itemsize > 1 else self.gpu
+        return "elements" if self.gpu == "words" and dtype.itemsize > 2 else self.gpu
 
 
 CASES = {
@@ -38,7 +38,7 @@ CASES = {
     "tall": Case(placed((999, 3), (3, 1)), "runs", "vectors"),
     "tall, transposed": Case(placed((999, 3), (1, 999)), "tiles", "elements"),
     "expanded": Case(placed((3, 2, 20, 32), (0, 0, 48, 1)), "runs", "vectors"),
-    "sliced": Case(placed((2, 19, 301), (6000, 303, 1), 1), "runs", "rows"),
+    "sliced": Case(placed((2, 19, 301), (6000, 303, 1), 1), "runs", "words"),
     "transposed": Case(placed((2, 112, 112), (12544, 1, 112)), "tiles", "vector tiles"),
     "transposed, odd": Case(placed((35, 275), (1, 35)), "tiles", "tiles"),
     "channels last": Case(placed((2, 32, 9, 16), (4608, 1, 512, 32)), "tiles", "vector tiles"),

@@ -78,6 +78,34 @@ def test_vectors_that_cross_rows_of_every_width(dtype, device):
             check_copy(width % 2 == 1, tensor, 0)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=str)
+@on_triton
+def test_words_that_cross_rows(dtype, device):
+    for width in (4, 5, 7, 8, 11, 16, 19):
+        stored = values(7, 6, 2 * width + 1, dtype=dtype, device=device)
+        tensor = stored[..., 1::2] if width % 2 else stored[..., 1 : width + 1]
+        assert kl.explain(kl.triu, tensor).path == "words"
+        check_copy(width < 8, tensor, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=str)
+@on_triton
+def test_tiles_whose_rows_move_to_word_boundaries(dtype, device):
+    for width, diagonal in ((511, 250), (643, -3)):
+        tensor = values(width, 37, dtype=dtype, device=device).T
+        assert kl.explain(kl.triu, tensor, diagonal).path == "tiles"
+        check_copy(diagonal < 0, tensor, diagonal)
+
+
+@on_triton
+def test_programs_that_take_several_turns_of_boxes(device, monkeypatch):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr("kernellab.runtime.boxes._FEWEST_PROGRAMS", 1)
+    tensor = values(301, 11, 13, dtype=torch.uint8, device=device).mT
+    assert kl.explain(kl.triu, tensor).path == "boxes"
+    check_copy(True, tensor, 1)
+
+
 @on_triton
 @pytest.mark.parametrize("upper", [True, False])
 def test_zero_runs_that_span_several_programs(upper, device):

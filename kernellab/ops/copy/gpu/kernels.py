@@ -17,7 +17,8 @@ from kernellab.ops.copy.gpu.records import (
     read_boxes,
 )
 from kernellab.runtime.any_triton import tl, triton
-from kernellab.runtime.gpu.boxes import find_box, find_corner, place, store_boxes, swizzled
+from kernellab.runtime.gpu.boxes import find_box, find_corner, find_loaded, find_order, place, store_boxes
+from kernellab.runtime.gpu.words import before_word, row_ends, store_words
 
 _NEGATE = tl.constexpr(Action.NEGATE.value)
 _TRUTH = tl.constexpr(Action.TRUTH.value)
@@ -153,11 +154,14 @@ def transpose_tiles(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LANES: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
     """The tiled transposition, target[r, c] = source[r, c] for a source that is fastest along r.
 
     A tile is loaded down its columns and stored along its rows, so both are coalesced: see Ruetsch and
     Micikevicius, "Optimizing Matrix Transpose in CUDA" (2009). Triton moves it through shared memory for us.
+
+    Narrow elements that cannot move as vectors are stored `PACKED` to a word: see `runtime.gpu.words`.
     """
     source, record, tile, _ = find_block(table, addresses, records, count, slots, 1)
     width, source_step, target_step = dim_of(record, 0, RANK)
@@ -167,7 +171,8 @@ def transpose_tiles(
     plane = divide(tile_row, down)
     source_at, target_at = locate(record, plane, 2, RANK, RANK)
     target_at += field(record, OFFSET)
-    height = tl.where(plane < elements_from(record, 2, RANK), height, 0)
+    if plane >= elements_from(record, 2, RANK):
+        return
     if LANES > 1:
         # These change no value; they show the compiler what the plan knows.
         source_pitch, target_step = 1, 1
@@ -183,22 +188,36 @@ def transpose_tiles(
         )
 
     left, top = (tile - tile_row * across) * COLUMNS, (tile_row - plane * down) * ROWS
+    origin = _as_pointer(source + skip, SOURCE, LANES) + source_at
+    destination = _as_pointer(target, TARGET, LANES) + target_at
     # Flat indices fix which way neighbouring threads run; on a 2-D tile the compiler would have to guess.
     flat = tl.arange(0, ROWS * COLUMNS)
     rows, columns = top + flat % ROWS, left + flat // ROWS
-    origin = _as_pointer(source + skip, SOURCE, LANES) + (
-        source_at + columns * source_step + rows * source_pitch
-    )
-    values = _convert(tl.load(origin, mask=(rows < height) & (columns < width)), TARGET, ACTION)
+    if PACKED > 1:
+        # Masks would take more instructions than all the rest, so lanes past an edge load at that edge.
+        columns = tl.minimum(columns + before_word(destination, rows * target_pitch, PACKED), width - 1)
+        values = tl.load(origin + (columns * source_step + tl.minimum(rows, height - 1) * source_pitch))
+    else:
+        sources = origin + (columns * source_step + rows * source_pitch)
+        values = tl.load(sources, mask=(rows < height) & (columns < width))
+    values = tl.ravel(tl.trans(tl.reshape(_convert(values, TARGET, ACTION), (COLUMNS, ROWS))))
 
     rows, columns = top + flat // COLUMNS, left + flat % COLUMNS
-    destination = _as_pointer(target, TARGET, LANES) + (
-        target_at + rows * target_pitch + columns * target_step
-    )
-    values = tl.ravel(tl.trans(tl.reshape(values, (COLUMNS, ROWS))))
-    # Whole sectors need not linger in the L2 cache, and saying so is 2 to 3% faster.
-    policy: tl.constexpr = ".cs" if LANES > 1 else ""
-    tl.store(destination, values, mask=(rows < height) & (columns < width), cache_modifier=policy)
+    if PACKED > 1:
+        store_words(
+            destination, rows * target_pitch, columns, tl.where(rows < height, width, 0), values, PACKED
+        )
+        if (left == 0) | (left + COLUMNS >= width):
+            row, ends, mine = row_ends(left, width, ROWS, COLUMNS, PACKED)
+            row += top
+            mine &= row < height
+            singles = tl.load(origin + (ends * source_step + row * source_pitch), mask=mine)
+            tl.store(destination + (row * target_pitch + ends), _convert(singles, TARGET, ACTION), mask=mine)
+    else:
+        # Whole sectors need not linger in the L2 cache, and saying so is 2 to 3% faster.
+        policy: tl.constexpr = ".cs" if LANES > 1 else ""
+        pointers = destination + (rows * target_pitch + columns * target_step)
+        tl.store(pointers, values, mask=(rows < height) & (columns < width), cache_modifier=policy)
 
 
 @triton.jit
@@ -222,7 +241,7 @@ def copy_boxes(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """`ROWS` boxes of one shape, each loaded in the source's order and stored in the target's.
+    """Boxes of one shape, `ROWS` in a turn, each loaded in the source's order and stored in the target's.
 
     This is the packed transposition of Hynninen and Lyakh, "cuTT" (2017), with boxes that all have one shape.
     """
@@ -230,15 +249,18 @@ def copy_boxes(
     if program < field(record, DIMS):
         source_side, target_side, steps, grid = read_boxes(record, RANK)
         corner, reach = find_corner(program, grid)
-        loaded = swizzled(tl.arange(0, COLUMNS).to(program.dtype), grid)
-        source_at, first, step = place(loaded, corner, source_side)
-        boxes = ()  # type: tuple[tl.tensor, ...]
-        for box in tl.static_range(ROWS):
-            along, volume = find_box(box, reach, grid)
-            origin = _as_pointer(source + skip, SOURCE, 1) + (first + along * step)
-            boxes += (_convert(tl.load(origin + source_at, mask=loaded < volume), TARGET, ACTION),)
-        destination = _as_pointer(target, TARGET, 1) + field(record, OFFSET)
-        store_boxes(destination, boxes, corner, reach, grid, steps, target_side)
+        index = tl.arange(0, COLUMNS).to(program.dtype)
+        source_at, source_first, source_step = place(find_loaded(index, grid), corner, source_side)
+        target_at, target_first, target_step = place(index, corner, target_side)
+        origin = _as_pointer(source + skip, SOURCE, 1) + (source_first + source_at)
+        destination = _as_pointer(target, TARGET, 1) + (field(record, OFFSET) + target_first + target_at)
+        order = find_order(index, grid, steps)
+        for first in range(0, reach + grid.extent, ROWS * grid.extent):
+            boxes = ()  # type: tuple[tl.tensor, ...]
+            for box in tl.static_range(ROWS):
+                values = tl.load(origin + find_box(first, box, reach, grid) * source_step)
+                boxes += (_convert(values, TARGET, ACTION),)
+            store_boxes(destination, target_step, boxes, order, first, reach, grid)
 
 
 @triton.jit
@@ -290,19 +312,23 @@ def gather_rows(
         lane - lane_row * width, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
     abreast = field(record, SHARE)
-    top = tile_row.to(abreast.dtype) * ROWS * abreast + lane_row
-    height = tl.where(lane_row < abreast, elements_from(record, 1, DEPTH), 0)
-    # Vectors, not a tile, so that nothing is shuffled between threads; and all loads are in flight at once.
-    loaded = ()  # type: tuple[tl.tuple, ...]
-    for step in tl.static_range(ROWS):
-        row = top + step * abreast
-        source_at, target_at = locate(record, row, 1, DEPTH, RANK)
-        loaded += ((tl.load(origin + source_at, mask=row < height), target_at),)
-    for step in tl.static_range(ROWS):
-        values, target_at = loaded[step]
-        tl.store(
-            destination + target_at, _convert(values, TARGET, ACTION), mask=top + step * abreast < height
-        )
+    top = (tile_row.to(abreast.dtype) * ROWS * abreast << slots.shift) + lane_row
+    height = elements_from(record, 1, DEPTH)
+    stop = tl.where(lane_row < abreast, height, 0)
+    for _ in range(1 << slots.shift):
+        # Vectors, not a tile, so that nothing is shuffled between threads. All loads are in flight at once.
+        loaded = ()  # type: tuple[tl.tuple, ...]
+        for step in tl.static_range(ROWS):
+            source_at, target_at = locate(
+                record, tl.minimum(top + step * abreast, height - 1), 1, DEPTH, RANK
+            )
+            loaded += ((tl.load(origin + source_at), target_at),)
+        for step in tl.static_range(ROWS):
+            values, target_at = loaded[step]
+            tl.store(
+                destination + target_at, _convert(values, TARGET, ACTION), mask=top + step * abreast < stop
+            )
+        top += ROWS * abreast
 
 
 @triton.jit

@@ -10,10 +10,14 @@ import torch
 from kernellab.ops.copy.conversion import Action
 from kernellab.ops.copy.gpu import kernels
 from kernellab.ops.copy.gpu.plan import FIRST, INLINE, USUAL_FIELDS, Launch, Shape
+from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.runtime.gpu import launch as launcher
 from kernellab.runtime.gpu.upload import upload
 from kernellab.runtime.gpu.variant import Kind, Variant, triton_dtype
 from kernellab.runtime.plans import Run
+
+_MOST_SENT_AGAIN = 32 << 10
+"""Bytes of records. A plan with more keeps them on the GPU, and a call sends only its addresses."""
 
 
 class _Slots(NamedTuple):
@@ -71,6 +75,7 @@ def _variant(
         "COLUMNS": shape.columns,
         "DEPTH": shape.depth,
         "LANES": shape.lanes,
+        "PACKED": shape.packed,
     }
     return Variant(
         kernel, kinds, {key: constants[key] for key in kernel.arg_names[len(kinds) :]}, shape.warps, stages=1
@@ -106,13 +111,23 @@ def _bind_arguments(launch: Launch, device: torch.device) -> Run:
 
 def _bind_table(launch: Launch, device: torch.device) -> Run:
     kinds = variant_of(launch).kinds
-    start = _bind(launch, [0] * (len(kinds["addresses"]) + len(kinds["records"])), device)
+    start = _bind(launch, [0] * (len(kinds["addresses"]) - 1 + len(kinds["records"])), device)
     inputs = launch.route.copies.inputs
     chosen = slice(len(inputs)) if inputs[-1] == len(inputs) - 1 else inputs
     layouts = launch.records.tobytes() + launch.owners.tobytes()
+    can_stay = device.type == "cuda" and len(layouts) > _MOST_SENT_AGAIN
+    kept: torch.Tensor | None = None
 
     def run(addresses: Any, target: int) -> None:
-        table = upload((np.asarray(addresses)[chosen], layouts), device)
-        start(target, table.data_ptr())
+        nonlocal kept
+        own = np.asarray(addresses)[chosen]
+        # Memory is safe only in the order of its own stream. The default one is never captured in a graph.
+        if can_stay and not current_stream(device.index):
+            records = kept = upload((layouts,), device) if kept is None else kept
+            table = upload((own,), device)
+            start(target, table.data_ptr(), records.data_ptr())
+        else:
+            table = upload((own, layouts), device)
+            start(target, table.data_ptr(), table.data_ptr() + own.nbytes)
 
     return run

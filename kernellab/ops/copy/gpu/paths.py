@@ -15,13 +15,14 @@ FEWEST_GATHERED_ROWS = 32
 _FLATTEST_VECTOR_TILE = 8
 _SMALLEST_TILED_PLANE = (128, 24)
 _FEWEST_BOXED = 1 << 20
+_SHORTEST_BOXED_RUN = 512
 
 
 def lanes_in(copies: Copies, width: int) -> int:
     return max(1, width // max(copies.conversion.source.itemsize, copies.conversion.target.itemsize))
 
 
-def _aligned(copies: Copies, width: int) -> Mask:
+def aligned(copies: Copies, width: int) -> Mask:
     """Whether every run starts and ends on a boundary of `width` bytes, on the side with larger elements."""
     lanes = lanes_in(copies, width)
     fastest = int(copies.transposed)
@@ -38,10 +39,10 @@ def _aligned(copies: Copies, width: int) -> Mask:
 
 def _aligned_to(width: int) -> Guard[Copies]:
     def reason(copies: Copies) -> str:
-        index = copies.inputs[np.argmin(_aligned(copies, width))]
+        index = copies.inputs[np.argmin(aligned(copies, width))]
         return f"runs of input {index} start or end between {width}-byte boundaries, in it or in the result"
 
-    return Guard(f"{width}-byte alignment", lambda copies: _aligned(copies, width), reason)
+    return Guard(f"{width}-byte alignment", lambda copies: aligned(copies, width), reason)
 
 
 def is_matrices(copies: Copies) -> bool:
@@ -71,6 +72,15 @@ def widths_of(copies: Copies) -> Ints:
 def _share_rows(copies: Copies) -> bool:
     rows = copies.elements // widths_of(copies)
     return len(copies) > 1 and rows[0] >= FEWEST_GATHERED_ROWS and bool((rows == rows[0]).all())
+
+
+def _are_worth_boxes(copies: Copies) -> bool:
+    """Whether large inputs have narrow elements in several dims, and each fills long runs of the target."""
+    if copies.conversion.target.itemsize >= 4 or copies.elements.mean() < _FEWEST_BOXED:
+        return False
+    dense = copies.sizes.cumprod(axis=1) * copies.conversion.target.itemsize
+    gaps = (copies.target_strides[:, 1:] > dense[:, :-1]) & (dense[:, :-1] < _SHORTEST_BOXED_RUN)
+    return bool((copies.sizes[:, 1] > 1).all() and not gaps.any())
 
 
 _NARROW = Guard[Copies](
@@ -107,6 +117,11 @@ _LARGE_PLANES = Guard[Copies](
         *copies.sizes[:, :2].min(axis=0)
     ),
 )
+_COSTLY_ELEMENTS = Guard[Copies](
+    "orders differ, or small elements",
+    lambda copies: copies.transposed or _are_worth_boxes(copies),
+    lambda copies: "the elements are read in order, and can afford to find their own offsets",
+)
 _MANY_ELEMENTS = Guard[Copies](
     "worth a table",
     lambda copies: int(copies.elements.sum()) >= _FEWEST_BOXED,
@@ -119,9 +134,9 @@ COLUMNS = Path("columns", (_NARROW, _SHARED_ROWS))
 VECTOR_RUNS = Path("vector runs", (UNTRANSPOSED, CONTIGUOUS, _aligned_to(ALIGNMENT)))
 WORD_RUNS = Path("word runs", (UNTRANSPOSED, PLAIN, _SMALL_ELEMENTS, CONTIGUOUS, _aligned_to(4)))
 SHIFTED_RUNS = Path("shifted runs", (UNTRANSPOSED, PLAIN, _SMALL_ELEMENTS, CONTIGUOUS, _LONG_RUNS))
-BOXES = Path("boxes", (TRANSPOSED, _MANY_ELEMENTS))
+BOXES = Path("boxes", (_COSTLY_ELEMENTS, _MANY_ELEMENTS))
 ELEMENTS = Path[Copies]("elements")
-PATHS = (COLUMNS, VECTOR_TILES, TILES, BOXES, VECTOR_RUNS, WORD_RUNS, SHIFTED_RUNS, ELEMENTS)
+PATHS = (COLUMNS, VECTOR_TILES, TILES, VECTOR_RUNS, WORD_RUNS, SHIFTED_RUNS, BOXES, ELEMENTS)
 
 DETAILS = {
     VECTOR_TILES.name: "tiles transposed on the chip, with 16-byte loads and stores",

@@ -27,6 +27,7 @@ from kernellab.ops.copy.gpu.paths import (
     VECTOR_RUNS,
     VECTOR_TILES,
     WORD_RUNS,
+    aligned,
     is_matrices,
     lanes_in,
     widths_of,
@@ -50,7 +51,12 @@ SHIFT_MARGIN = 22
 """Bytes at the ends of a run that the shifting kernel copies singly, at least, so as to stay inside it."""
 
 _OWN_LAUNCH_BYTES = 16 << 20
+_MANY_INPUTS = 256
 _FEWEST_LAUNCHED_APART = 1 << 18
+_FEWEST_GATHERING = 2048
+_WIDEST_TRANSPOSED = 16
+_MOST_SHIFT = 3
+_PACKED = {1: 4, 2: 2}
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_COPY = 8
 
@@ -64,6 +70,8 @@ class Shape(NamedTuple):
     warps: int = 4
     depth: int = 2
     """Of gathered rows: the dims that columns and rows are counted through."""
+    packed: int = 1
+    """Of a tile of single elements: how many are stored as one word."""
 
 
 # Finding its record costs a warp as much as moving 1.5 KiB, so shapes aim to give each warp this much.
@@ -76,6 +84,8 @@ _GATHERED_DEEP = Shape(16, 256, warps=8)
 _GATHERED_COLUMNS = Shape(128, 32, warps=8)
 _VECTOR_TILES = (Shape(128, 128, warps=16), Shape(64, 64), Shape(32, 32, warps=1))
 _SCALAR_TILES = (Shape(32, 256, warps=8), Shape(64, 32))
+_NARROW_TILES = (Shape(32, 128),)
+_MOST_BOXED_BYTES = 64 << 10
 _LARGEST_TILE_BYTES = 32 << 10
 
 
@@ -93,7 +103,7 @@ class Launch:
     programs: int
     rank: int
     shift: int = 0
-    """A slot is 2 ** shift programs."""
+    """A slot is 2 ** shift programs. Of gathered rows, a program takes so many turns."""
 
     @property
     def needs_table(self) -> bool:
@@ -116,7 +126,8 @@ def _worth_a_launch(copies: Copies) -> int:
     """The bytes that a faster path must take from a slower one. Whole words gain less than a table costs."""
     if len(copies) > INLINE and not copies.transposed and copies.conversion.source.itemsize >= 4:
         return sys.maxsize
-    return _OWN_LAUNCH_BYTES
+    # Many inputs keep the host busier than the GPU, and each launch sends their addresses.
+    return _OWN_LAUNCH_BYTES * (1 if copies.transposed else max(1, len(copies) // _MANY_INPUTS))
 
 
 def _launch(found: Route) -> Launch:
@@ -161,7 +172,9 @@ def _tiles(found: Route) -> Launch:
     itemsize = max(copies.conversion.source.itemsize, copies.conversion.target.itemsize)
     lanes = {
         shape: int(tiles(shape).sum()) * shape.rows * shape.columns
-        for shape in (_VECTOR_TILES if path is VECTOR_TILES else _SCALAR_TILES)
+        for shape in (
+            _VECTOR_TILES if path is VECTOR_TILES else _NARROW_TILES if itemsize < 4 else _SCALAR_TILES
+        )
         if shape.rows * shape.columns * itemsize <= _LARGEST_TILE_BYTES
     }
     # Larger tiles touch longer runs of memory, and are worth a few idle lanes.
@@ -169,6 +182,8 @@ def _tiles(found: Route) -> Launch:
     if path is VECTOR_TILES:
         warps = min(shape.warps, max(1, shape.rows * shape.columns * itemsize // _BYTES_PER_WARP))
         shape = shape._replace(lanes=lanes_in(copies, ALIGNMENT), warps=warps)
+    elif (copies.target_strides[:, 0] == copies.conversion.target.itemsize).all():
+        shape = shape._replace(packed=_PACKED.get(copies.conversion.target.itemsize, 1))
     return _banded(found, "transpose_tiles", copies.conversion, shape, _records(copies, 1), tiles(shape), 1)
 
 
@@ -176,7 +191,7 @@ def _boxes(found: Route) -> Launch:
     """After its usual start, a record holds its number of programs and the arguments of `runtime.boxes`."""
     copies, rank = found.copies, _rank(found.copies)
     units = (1, copies.conversion.source.itemsize, copies.conversion.target.itemsize)
-    block = box_block(max(units))
+    block = box_block(max(units), int(copies.elements.sum()), _MOST_BOXED_BYTES)
     index = _narrowed(_records(copies, 1), 1, int(copies.elements.max()) * 2).dtype
     bits = 8 * index.itemsize
     distinct, which = np.unique(copies.dims // np.array(units)[:, None], axis=0, return_inverse=True)
@@ -202,25 +217,42 @@ def _in_rows(copies: Copies) -> Copies:
     return replace(copies, dims=dims).ordered(side, 1)
 
 
+def _widened(copies: Copies) -> Copies:
+    """Matrices whose runs are whole words, as those. Each dtype has one width, so few are compiled."""
+    width = 4 if copies.conversion.source.itemsize < 4 else 8
+    if not (copies.conversion.is_plain and copies.contiguous.all() and aligned(copies, width).all()):
+        return copies
+    lanes, dims = lanes_in(copies, width), copies.dims.copy()
+    dims[:, 0, 0] //= lanes
+    dims[:, 1:, 0] *= lanes
+    return replace(copies, conversion=_as_words(copies.conversion, lanes)[0], dims=dims)
+
+
 def _columns(found: Route) -> Launch:
-    copies = found.copies if is_matrices(found.copies) else _in_rows(found.copies)
-    depth = copies.dims.shape[2]
-    # In rows of many single columns, neighbouring lanes would all load from different sectors.
-    transposing = (
-        depth == 2 and len(copies) >= _GATHERED_COLUMNS.columns and copies.sizes[:, 0].sum() < 2 * len(copies)
-    )
+    copies = _widened(found.copies) if is_matrices(found.copies) else _in_rows(found.copies)
+    depth, width = copies.dims.shape[2], int(copies.sizes[:, 0].sum())
+    # Where each column has its own run of memory, neighbouring lanes would all load from different sectors.
+    runs_down = width < 2 * len(copies) or (copies.source_strides[:, 1] <= _WIDEST_TRANSPOSED).all()
+    transposing = depth == 2 and width >= _GATHERED_COLUMNS.columns and runs_down
     records = _records(copies, 1)
     owners = _assign_slots(records, records[:, DIMS])
     kernel, shape = ("gather_columns", _GATHERED_COLUMNS) if transposing else ("gather_rows", _GATHERED_ROWS)
     if depth > 2:
         shape = _GATHERED_DEEP._replace(depth=max(depth, USUAL_RANK))
+    takes_turns = not transposing and (depth > 2 or copies.conversion.target.itemsize < 4)
+    if takes_turns:
+        shape = shape._replace(rows=shape.rows // 2)
     abreast = 1 if transposing else max(1, shape.columns // len(owners))
     # Eight rows of any width are whole sectors.
     records[:, SHARE] = abreast = abreast // 8 * 8 or abreast
     rows = int(copies.sizes[0, 1:].prod())
-    programs = -(-rows // (abreast * shape.rows)) * -(-len(owners) // shape.columns)
-    records = _narrowed(records, 1, rows + shape.rows * shape.columns)
-    return Launch(found, kernel, copies.conversion, shape, records, owners, programs, _rank(copies))
+    down, across = -(-rows // (abreast * shape.rows)), -(-len(owners) // shape.columns)
+    # Looking up its column costs a lane more than moving a few dozen narrow elements, or deep ones.
+    turns = max(1, min(down, down * across // _FEWEST_GATHERING)) if takes_turns else 1
+    shift = min(turns.bit_length() - 1, _MOST_SHIFT)
+    records = _narrowed(records, 1, rows + (shape.rows * shape.columns << shift))
+    programs = -(-down >> shift) * across
+    return Launch(found, kernel, copies.conversion, shape, records, owners, programs, _rank(copies), shift)
 
 
 @functools.cache

@@ -1,8 +1,9 @@
 """How a Triton program finds its copy, and the addresses of its elements.
 
 Every copying kernel takes the same arguments. A few records come as kernel arguments (`addresses`, and
-`records` field by field) and are picked with selects; more come in a `table` in GPU memory that holds all
-addresses, then all records, then the owner of each slot. Which of the two is a run-time choice, so that the
+`records` field by field) and are picked with selects; more come in GPU memory. Then `table` holds all
+addresses, and the first of `addresses` leads to all records, and after them to the owner of each slot.
+Which of the two is a run-time choice, so that the
 number of inputs never compiles anything.
 """
 
@@ -54,7 +55,7 @@ def find_record(
     # In the shape of `slot`: the interpreter cannot broadcast the result of a scalar comparison.
     tabled = table + slot * 0 != 0
     all_addresses = table.to(tl.pointer_type(tl.int64))
-    all_records = (all_addresses + count).to(tl.pointer_type(records[0].dtype))
+    all_records = addresses[0].to(tl.pointer_type(records[0].dtype))
     owners = (all_records + count.to(tl.int64) * fields).to(tl.pointer_type(tl.int32))
 
     owner = slot * 0

@@ -7,8 +7,7 @@ from kernellab.runtime.any_triton import tl, triton
 
 
 @triton.jit
-def load_stored(address: tl.tensor, offsets: tl.tensor, mask: tl.tensor, SIDE: tl.constexpr) -> tl.tuple:
-    pointers = address.to(tl.pointer_type(SIDE.dtype)) + offsets * SIDE.parts
+def load_parts(pointers: tl.tensor, mask: tl.tensor, SIDE: tl.constexpr) -> tl.tuple:
     stored = ()
     for part in tl.static_range(SIDE.parts):
         stored += (tl.load(pointers + part, mask=mask),)
@@ -49,7 +48,8 @@ def converted(numbers: tl.tuple, SIDE: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def load(address: tl.tensor, offsets: tl.tensor, mask: tl.tensor, SIDE: tl.constexpr) -> tl.tuple:
-    return converted(widened(load_stored(address, offsets, mask, SIDE), SIDE), SIDE)
+    pointers = address.to(tl.pointer_type(SIDE.dtype)) + offsets * SIDE.parts
+    return converted(widened(load_parts(pointers, mask, SIDE), SIDE), SIDE)
 
 
 @triton.jit

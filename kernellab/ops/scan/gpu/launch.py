@@ -10,6 +10,7 @@ import torch
 
 from kernellab.ops.scan import formulas
 from kernellab.ops.scan.gpu import paths
+from kernellab.ops.scan.gpu.exponentials import compile_formula
 from kernellab.ops.scan.gpu.kernels import scan_lines
 from kernellab.ops.scan.gpu.plan import Kernel, Launch, Line, Side
 from kernellab.ops.scan.gpu.serial import scan_serially
@@ -111,6 +112,7 @@ def _variant(kernel: Kernel, arguments: tuple[Any, ...]) -> Variant:
     shape = Constants(
         **{name: getattr(tile, name) for name in ("items", "threads", "rows", "columns", "fan_in", "narrow")},
         stages=tile.stages,
+        seeded=tile.seeded,
         segmented=kernel.segmented,
         flipped=kernel.flipped,
         lanes=max(side.lanes for side in sides),
@@ -118,10 +120,7 @@ def _variant(kernel: Kernel, arguments: tuple[Any, ...]) -> Variant:
     )
     constants = {**_rule_and_sides(kernel.rule, kernel.sides, kernel.bits, tile.columns), "TILE": shape}
     if not kernel.serial:
-        totals = inclusive_of(kernel.rule)
-        constants["TOTALS"] = _rule(
-            totals, paths.field_dtypes(totals, kernel.sides.target.element.dtype, kernel.bits)
-        )
+        constants["TOTALS"] = _rule(inclusive_of(kernel.rule), kernel.sides.target.element.dtype, kernel.bits)
     constants = {name: constants[name] for name in function.arg_names if name in constants}
     kinds_by_name = dict(zip(function.arg_names, kinds, strict=False))
     return Variant(function, kinds_by_name, constants, tile.warps, stages=1, registers=tile.registers)
@@ -158,12 +157,13 @@ def _rule_and_sides(rule: Rule, sides: Operands, bits: int, columns: int = 1) ->
 
     present = {name: described(name, side) for name, side in sides._asdict().items() if side}
     has = {"has_gate": bool(sides.gate), "has_initial": bool(sides.initial)}
-    return {"RULE": _rule(rule, fields), "SIDES": Constants(**present, **has)}
+    return {"RULE": _rule(rule, result, bits), "SIDES": Constants(**present, **has)}
 
 
 @functools.cache
-def _rule(rule: Rule, fields: tuple[torch.dtype, ...]) -> Constants:
-    functions, size = rule.functions(_LANGUAGE, triton.jit), len(fields)
+def _rule(rule: Rule, result: torch.dtype, bits: int) -> Constants:
+    fields = paths.field_dtypes(rule, result, bits)
+    functions, size = rule.functions(_LANGUAGE, functools.partial(compile_formula, result)), len(fields)
     bit_dtypes = [torch.int64 if field.itemsize == 8 else torch.int32 for field in fields]
     identity = zip(rule.identity_in(fields[0]), fields, strict=True)
     return Constants(
@@ -178,6 +178,7 @@ def _rule(rule: Rule, fields: tuple[torch.dtype, ...]) -> Constants:
         identity_bits=tuple(itertools.starmap(_bits, identity)),
         starts=tuple(itertools.accumulate((paths.words_in((dtype,)) for dtype in fields), initial=0)),
         words=paths.words_in(fields),
+        indexed=rule.indexed,
     )
 
 

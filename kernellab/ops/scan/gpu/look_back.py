@@ -14,7 +14,7 @@ the lowest that has not finished waits for nobody.
 A word holds 32 bits of a state and the mark that they are there, so one relaxed store publishes both.
 """
 
-from kernellab.ops.scan.gpu.states import as_bits, from_bits, identity, last, scan
+from kernellab.ops.scan.gpu.states import as_bits, from_bits, identity, last, of_threads, scan
 from kernellab.runtime.any_triton import tl, triton
 
 _PUBLISHED = tl.constexpr(1 << 32)
@@ -61,7 +61,8 @@ def _total_of(
     state = RULE.choose(
         tl.arange(0, FAN_IN)[None, :, None] < count, state, identity((1, FAN_IN, COLUMNS), RULE)
     )
-    return last(scan(state, 1, RULE), 1)
+    state, youngest = scan(state, 1, RULE), tl.full((1, 1, 1), FAN_IN - 1, tl.int32)
+    return last(state, 1) if RULE.indexed and COLUMNS > 1 else of_threads(state, youngest)
 
 
 @triton.jit

@@ -5,26 +5,36 @@ from typing import NamedTuple
 
 import torch
 
+from kernellab.ops.scan import formulas
 from kernellab.ops.scan.lines import GENERAL, Dim, Lines
 from kernellab.ops.scan.rules import Rule, inclusive_of
 from kernellab.runtime.guards import Guard, Path
 from kernellab.runtime.layout import ALIGNMENT
 
+SECTOR = 32
 GENERAL_BLOCK, GENERAL_WARPS = 2048, 8
 MOST_TILES = 64
 """For one program. Its carry is added up serially, so a sum's error grows with their number."""
 
 _MOST_SMALL, _LONGEST_SMALL = 1 << 19, 1 << 14
-_MOST_NARROW = 8
-_LEAST_TO_TRANSPOSE = 32
+_MOST_NARROW, _MOST_NARROW_INDEXED = 8, 16
+_LEAST_TO_TRANSPOSE, _LEAST_SIDE_BY_SIDE = 32, 9
 _MANY_LINES = 1 << 17
 _LONGEST_SERIAL = 2048
+_LONGEST_SEEDED = 64
 _FEWEST_PROGRAMS = 100
+_LOGARITHMS = (formulas.add_exponentials, formulas.add_complex_exponentials)
+_PRODUCTS = (formulas.multiply, formulas.compose, formulas.chain)
 
 
 def is_small(size: int, length: int) -> bool:
     """Whether the general kernel, in which one program takes a whole line, ends before planning would."""
     return size <= _MOST_SMALL and length <= _LONGEST_SMALL
+
+
+def _splits_sectors(lines: Lines) -> bool:
+    """Whether the result's rows start inside sectors. One that is written in two parts is slow."""
+    return lines.width * lines.target.dtype.itemsize % SECTOR != 0
 
 
 _SMALL = Guard[Lines](
@@ -39,13 +49,16 @@ _SIDE_BY_SIDE = Guard[Lines](
 )
 _WIDE = Guard[Lines](
     "many lines side by side",
-    lambda lines: lines.width > _MOST_NARROW,
-    lambda lines: f"the result has {lines.width} side by side, and this path needs {_MOST_NARROW + 1}",
+    lambda lines: (
+        lines.width
+        > (_MOST_NARROW_INDEXED if lines.rule.indexed and _splits_sectors(lines) else _MOST_NARROW)
+    ),
+    lambda lines: f"the result has only {lines.width} side by side",
 )
 _LONG = Guard[Lines](
     "long lines",
-    lambda lines: lines.length >= _LEAST_TO_TRANSPOSE,
-    lambda lines: f"a line has {lines.length} elements, and this path needs {_LEAST_TO_TRANSPOSE}",
+    lambda lines: lines.length >= (_LEAST_TO_TRANSPOSE if lines.width == 1 else _LEAST_SIDE_BY_SIDE),
+    lambda lines: f"a line has only {lines.length} elements",
 )
 _CROSSED = Guard[Lines](
     "transposed input",
@@ -111,15 +124,14 @@ class Tile(NamedTuple):
     """Above 1, the next tiles are loaded into shared memory while this one is scanned."""
     whole_lines: bool = False
     """Whether a program takes whole lines, however long, and so waits for nobody."""
+    seeded: bool = False
+    """Whether a thread goes on from the total of all that precedes its items, or adds that to each."""
+    narrow: bool = False
+    """Whether a warp would touch parts of sectors if each thread loaded its own items."""
 
     @property
     def rows(self) -> int:
         return self.items * self.threads
-
-    @property
-    def narrow(self) -> bool:
-        """Whether a warp would touch parts of sectors if each thread loaded its own items."""
-        return self.columns <= _MOST_NARROW
 
     @property
     def fan_in(self) -> int:
@@ -170,6 +182,22 @@ def _scalar_items(words: int) -> int:
 
 
 def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
+    tile = _sized_tile(path, lines, lanes, segmented)
+    return tile._replace(seeded=_can_be_seeded(path, lines), narrow=path in (ROWS, FEW_COLUMNS))
+
+
+def _can_be_seeded(path: Path[Lines], lines: Lines) -> bool:
+    """Not a sum: terms that are added one by one to a large total are each rounded as coarsely as it is."""
+    rule = lines.rule
+    while rule.inner:
+        rule = rule.inner
+    if rule.combine in _LOGARITHMS:
+        return path is not SERIAL or lines.length <= _LONGEST_SEEDED
+    # A tile of indices has no registers to gain.
+    return rule.combine in _PRODUCTS or (rule.indexed and path is SERIAL)
+
+
+def _sized_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
     """A program spends most of its life waiting, so its threads hold as much as leaves room for others."""
     fields = field_dtypes(inclusive_of(lines.rule), lines.target.dtype)
     words = 1 << (words_in(fields) - 1).bit_length()
@@ -177,21 +205,20 @@ def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) ->
         # Each real thread plays two: added up serially, 64 equal floats can be off by over a millionth.
         return Tile(32, 256, 1, 4, registers=128, waits=2)
     if path is ROWS and lanes == 1:
-        return Tile(_scalar_items(words), 64, 1, 2)
+        items = _scalar_items(words)
+        return Tile(2 * items, 128, 1, 4) if lines.count == 1 else Tile(items, 64, 1, 2)
     if path is ROWS and segmented and lines.input.dtype.itemsize == 2:
         return Tile(min(64 // words, 32), 64, 1, 2)
     if path is ROWS:
         return Tile(min(64 // words, 32), 128, 1, 4, registers=80 if words == 1 and not segmented else None)
     if path is FEW_COLUMNS:
-        columns = 4 if lines.width <= 4 else _MOST_NARROW
-        return Tile(_scalar_items(words), 128 // columns, columns, 4)
+        columns = max(4, 1 << (lines.width - 1).bit_length())
+        warps = 2 if segmented and not lines.rule.indexed else 4
+        return Tile(_scalar_items(words) * 4 // warps, 32 * warps // columns, columns, warps)
     if path is SERIAL:
-        # Long turns keep few threads' loads under way, and complete more of a narrow row's sectors.
-        few = lines.count < _MANY_LINES or (lines.width < 128 and not lines.crossed)
-        turn = 32 if lines.rule.indexed else 16
-        return Tile(turn, 1, 128, 4) if few and lines.length > 8 else Tile(4, 1, 512, 4)
+        return _serial_tile(lines)
     if path is TRANSPOSED:
-        return Tile(max(32 // words, 2), 8, 16, 4)
+        return _transposing_tile(lines, max(32 // words, 2))
     if lanes == 1 and fields == (torch.float32,):
         return Tile(32, 4, 32, 4)
     if lanes == 1:
@@ -205,6 +232,28 @@ def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) ->
     warps = 4 if len(fields) == 1 else 8
     columns = 16 if lines.count <= 16 or lanes == 2 else 32
     return Tile(max(64 // (lanes * words), 2), 32 * warps * lanes // columns, columns, warps, registers=128)
+
+
+def _serial_tile(lines: Lines) -> Tile:
+    """Long turns keep few threads' loads under way, and complete more of a narrow row's sectors."""
+    few = lines.count < _MANY_LINES or (lines.width < 128 and not lines.crossed)
+    ragged, halves = _splits_sectors(lines), lines.target.dtype.itemsize == 2 and not lines.rule.indexed
+    if lines.length <= 8 or not (few or ((ragged or halves) and not lines.crossed)):
+        return Tile(4, 1, 512, 4)
+    if lines.rule.indexed and not few:
+        # Warps drift apart, and each would write its part of a sector that they share at another time.
+        return Tile(8, 1, 128, 1)
+    return Tile(32 if lines.rule.indexed else 16, 1, 128, 4)
+
+
+def _transposing_tile(lines: Lines, items: int) -> Tile:
+    """Wider tiles write fewer sectors in part, but need many lines, or their programs would wait."""
+    many = lines.count >= _MANY_LINES // 2
+    if lines.width > 1 and (lines.length <= 64 or (many and lines.length <= 256)):
+        return Tile(16, 1, 128, 4)
+    if lines.width > 1 and _splits_sectors(lines) and (many or lines.rule.indexed):
+        return Tile(items, 4, 32, 4) if lines.rule.indexed else Tile(items, 4, 64, 8)
+    return Tile(items, 8, 16, 4)
 
 
 def _prefetching_tile(lines: Lines) -> Tile:

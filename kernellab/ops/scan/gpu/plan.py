@@ -25,11 +25,11 @@ PATHS, is_small = paths.PATHS, paths.is_small
 TICKET_WORDS = 4
 """Scratch memory is 64-bit words. The ticket has the first sector, and the trees follow."""
 
-_SECTOR = 32
 _FEW_TILES = 4
 _MANY_PROGRAMS = 1024
 _LEAST_FILL = 0.7
 _WORTH_A_WAIT = 16 << 10
+_AHEAD = 4 << 20
 _OVERRUN = 1 << 24
 
 
@@ -54,6 +54,10 @@ class Grid(NamedTuple):
     magic: int
     shift: int
     """For dividing by the length of a line."""
+    heads: int
+    """If a line starts at row 0, a bit for each of 32 rows at which one starts."""
+    ahead: int
+    """Rows from a tile to the one that it prefetches, so that a later program holds up its followers less."""
 
 
 class Axes(NamedTuple):
@@ -155,8 +159,14 @@ def _plan_tiled(path: Path[Lines], lines: Lines, line: Line) -> Launch:
     chunks = -(-in_batch // tiles)
     nodes = sum(levels(chunks, tile.fan_in))
 
+    heads = sum(1 << row for row in range(0, 32, line.length))
+    # Interpreters cannot prefetch.
+    prefetches = chunks > 1 and lines.target.device.type == "cuda" and lines.bytes_read > 4 * _AHEAD
     grid = Grid(
-        rows, columns, batch_rows, column_blocks, chunks, tiles, nodes, *reciprocal(line.length, bits)
+        *(rows, columns, batch_rows, column_blocks, chunks, tiles, nodes),
+        *reciprocal(line.length, bits),
+        heads - (heads >> 31 << 32),
+        line.direction * (rows * _AHEAD // lines.bytes_read) if prefetches else 0,
     )
     counted = Operands._make(
         Axes(steps_of(own.rows, ranks.rows - 1, bits), steps_of(own.columns, ranks.columns - 1, bits))
@@ -237,7 +247,7 @@ def _takes_vectors(layout: Layout, axes: Axes, lanes: int, by_rows: bool) -> boo
 
 def _batch_rows(lines: Lines, rows: int, lanes: int, tile: Tile) -> int:
     """The rows of the fewest lines that nearly fill their tiles, and end between vectors and sectors."""
-    unit = max(lanes, _SECTOR // lines.target.dtype.itemsize) if tile.columns == 1 else 1
+    unit = max(lanes, paths.SECTOR // lines.target.dtype.itemsize) if tile.columns == 1 else 1
     batch = step = math.lcm(lines.length, unit)
     while batch < rows:
         room = -(-batch // tile.rows) * tile.rows
@@ -259,8 +269,9 @@ def tiles_in_chunk(lines: Lines, tile: Tile, in_batch: int, trees: int, words: i
         return in_batch
     tile_bytes = lines.bytes_read // (trees * in_batch)
     nodes = max((lines.bytes_read // 100 + (1 << 20)) // (8 * words * tile.columns * trees) - 1, 0)
-    # The wider a state, the fewer bytes a waiting program holds, so the more it should do for each wait.
-    worth = _WORTH_A_WAIT * paths.total_words(lines.rule, lines.target.dtype)
+    # Where a state is much wider than an element, a waiting program holds few bytes, and should do more.
+    widens = lines.input.dtype.itemsize < 4 or lines.rule.drifts
+    worth = _WORTH_A_WAIT * (paths.total_words(lines.rule, lines.target.dtype) if widens else 1)
     tiles = max(in_batch // max(nodes, 1), min(round(worth / max(tile_bytes, 1)), 3), 1)
     while sum(levels(-(-in_batch // tiles), tile.fan_in)) > nodes:
         tiles += 1

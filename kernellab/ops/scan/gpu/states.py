@@ -50,3 +50,15 @@ def last(state: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
         # For axis 1 the dim comes back in another place, which does for a total what `tiles.fence` does.
         picked += (from_bits(tl.expand_dims(bits, 0), state[field].dtype),)
     return picked
+
+
+@triton.jit
+def of_threads(state: tl.tuple, threads: tl.tensor) -> tl.tuple:
+    """state[:, threads, :], through shared memory. Only a flat gather leaves the layout of threads alone."""
+    columns: tl.constexpr = state[0].shape[2]
+    at = threads * columns + tl.arange(0, columns)[None, None, :]
+    picked = ()
+    for field in tl.static_range(len(state)):
+        bits = tl.gather(tl.ravel(as_bits(state[field])), tl.ravel(at), 0)
+        picked += (from_bits(tl.reshape(bits, at.shape), state[field].dtype),)
+    return picked

@@ -3,8 +3,8 @@
 from kernellab.ops.scan.gpu import plan
 from kernellab.ops.scan.gpu.elements import position_of
 from kernellab.ops.scan.gpu.look_back import look_back
-from kernellab.ops.scan.gpu.states import identity, last, scan
-from kernellab.ops.scan.gpu.tiles import Place, load_tile, store_tile
+from kernellab.ops.scan.gpu.states import identity, last, of_threads, scan
+from kernellab.ops.scan.gpu.tiles import Place, load_tile, parts_of, prefetch_rows, store_tile
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
 
@@ -12,24 +12,46 @@ _TICKET_WORDS = tl.constexpr(plan.TICKET_WORDS)
 
 
 @triton.jit
-def _steps(place: tl.tuple, line: tl.tuple, grid: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
+def _step_in_line(row: tl.tensor, line: tl.tuple, grid: tl.tuple) -> tl.tensor:
+    return position_of(row - divide(row, grid.magic, grid.shift) * line.length, line)
+
+
+@triton.jit
+def _steps(
+    place: tl.tuple, line: tl.tuple, grid: tl.tuple, RULE: tl.constexpr, TILE: tl.constexpr
+) -> tl.tensor:
     """For each element of a tile, how many the scan has passed in its line."""
-    down = tl.arange(0, TILE.items)[:, None, None] + tl.arange(0, TILE.threads)[None, :, None] * TILE.items
+    item, top = (
+        tl.arange(0, TILE.items)[:, None, None],
+        tl.arange(0, TILE.threads)[None, :, None] * TILE.items,
+    )
     if TILE.segmented:
-        row = place.first + line.direction * down
-        steps = position_of(row - divide(row, grid.magic, grid.shift) * line.length, line)
+        steps = _step_in_line(place.first + line.direction * (top + item), line, grid)
+        if not RULE.indexed:
+            # This changes no value. But most rules only ask for zeros, and so a thread divides just once.
+            step = _step_in_line(place.first + line.direction * top, line, grid)
+            to_head = tl.where(step == 0, 0, line.length - step)
+            heads = tl.where(to_head < TILE.items, grid.heads << (to_head & 31), 0)
+            steps = tl.where((heads >> item) & 1 != 0, 0, tl.maximum(steps, 1))
     else:
-        steps = position_of(place.first - place.start, line) + down
+        steps = position_of(place.first - place.start, line) + top + item
     return tl.broadcast_to(steps, (TILE.items, TILE.threads, TILE.columns))
 
 
 @triton.jit
 def _scan_threads(totals: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
     """What precedes each thread's items, and the total of all. Triton has no exclusive scan of its own."""
-    both = identity(totals[0].shape, RULE) + totals
-    if totals[0].shape[1] > 1:
-        both = tl.associative_scan(both, 1, RULE.combine_exclusive_fields)
-    return both[: len(totals)], last(both[len(totals) :], 1)
+    threads: tl.constexpr = totals[0].shape[1]
+    earlier = identity(totals[0].shape, RULE)
+    if threads > 1 and RULE.indexed and totals[0].shape[2] > 1:
+        # This takes more instructions than a shift by one thread, but spares registers that indices need.
+        both = tl.associative_scan(earlier + totals, 1, RULE.combine_exclusive_fields)
+        earlier, totals = both[: len(totals)], last(both[len(totals) :], 1)
+    elif threads > 1:
+        scanned, thread = scan(totals, 1, RULE), tl.arange(0, threads)[None, :, None]
+        earlier = RULE.choose(thread > 0, of_threads(scanned, tl.maximum(thread - 1, 0)), earlier)
+        totals = of_threads(scanned, tl.full((1, 1, 1), threads - 1, tl.int32))
+    return earlier, totals
 
 
 @triton.jit
@@ -50,6 +72,9 @@ def scan_tiles(
     where + is the rule's `combine`. A program takes one chunk of one block of columns. To learn the total of
     the earlier chunks it must first publish its own (see `look_back.py`). So it reads its later tiles for
     their total alone, then its first, and holds the first while it waits.
+
+    A `seeded` tile scans a thread's items twice: for their total, and later onwards from all that precedes
+    them. In between it holds elements, which take fewer registers than states.
 
     `TOTALS` is the rule for what passes between threads. For an exclusive scan that is the inclusive one.
     """
@@ -76,19 +101,35 @@ def scan_tiles(
         first = origin + line.direction * tile * TILE.rows
         place = Place(first, line.direction, start, stop, block * TILE.columns, grid.columns)
 
-        parts = load_tile(addresses.input, place, axes.input, SIDES.input, TILE)
+        input = load_tile(addresses.input, place, axes.input, SIDES.input, TILE)
         if SIDES.has_gate:
-            parts += load_tile(addresses.gate, place, axes.gate, SIDES.gate, TILE)
-        if SIDES.has_initial:
-            parts += load_tile(addresses.initial, place, axes.initial, SIDES.initial, TILE)
+            gate = load_tile(addresses.gate, place, axes.gate, SIDES.gate, TILE)
+        if TILE.columns == 1 and (grid.ahead != 0) & (turn >= 0):
+            prefetch_rows(addresses.input, first + grid.ahead, grid.rows, axes.input, SIDES.input, TILE)
+            if SIDES.has_gate:
+                prefetch_rows(addresses.gate, first + grid.ahead, grid.rows, axes.gate, SIDES.gate, TILE)
 
-        items = scan(RULE.lift(parts, _steps(place, line, grid, TILE)), 0, RULE)
+        parts = parts_of(input, SIDES.input, TILE)
+        if SIDES.has_gate:
+            parts += parts_of(gate, SIDES.gate, TILE)
+        if SIDES.has_initial:
+            initial = load_tile(addresses.initial, place, axes.initial, SIDES.initial, TILE)
+            parts += parts_of(initial, SIDES.initial, TILE)
+
+        lifted = RULE.lift(parts, _steps(place, line, grid, RULE, TILE))
+        items = scan(lifted, 0, RULE)
         earlier_threads, total = _scan_threads(last(items[OWN_FIELDS:], 0), TOTALS)
         if (turn == 0) & (grid.chunks > 1):
             carry = look_back(tree, chunk, grid.chunks, TOTALS.combine(total, carry), TILE.fan_in, TOTALS)
         if turn >= 0:
             earlier = TOTALS.combine(carry, earlier_threads)
-            results = RULE.finish(RULE.combine(earlier[:OWN_FIELDS] + earlier, items))
+            earlier = earlier[:OWN_FIELDS] + earlier
+            if TILE.seeded:
+                is_first = tl.arange(0, TILE.items)[:, None, None] == 0
+                states = scan(RULE.choose(is_first, RULE.combine(earlier, lifted), lifted), 0, RULE)
+            else:
+                states = RULE.combine(earlier, items)
+            results = RULE.finish(states)
             if len(results) > SIDES.target.parts:
                 indices = addresses.indices.to(tl.pointer_type(tl.int64))
                 store_tile(indices, (position_of(results[-1], line),), place, axes.target, SIDES.target, TILE)

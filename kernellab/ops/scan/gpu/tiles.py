@@ -7,10 +7,12 @@ transposed through shared memory: from a striped to a blocked arrangement, in CU
 
 from typing import Any, NamedTuple
 
-from kernellab.ops.scan.gpu.elements import converted, load, store_parts, widened
+from kernellab.ops.scan.gpu.elements import converted, load_parts, store_parts, widened
 from kernellab.ops.scan.gpu.states import as_bits, from_bits
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
+
+_PREFETCHED_BYTES = tl.constexpr(64)
 
 
 class Place(NamedTuple):
@@ -42,7 +44,8 @@ def _offset(index: tl.tensor, steps: tl.tuple) -> tl.tensor:
     """See `runtime.division.Steps`."""
     offset = index * steps.stride
     for dim in tl.static_range(len(steps.jumps)):
-        offset += divide(index, steps.jumps[dim].magic, steps.jumps[dim].shift) * steps.jumps[dim].gain
+        if len(index.shape) == 0 or steps.jumps[dim].gain != 0:
+            offset += divide(index, steps.jumps[dim].magic, steps.jumps[dim].shift) * steps.jumps[dim].gain
     return offset
 
 
@@ -67,7 +70,12 @@ def _pointers(
     first, start, stop = place.first, place.start, place.stop
     if not (SIDE.by_rows and SIDE.lanes > 1):
         row = first + place.direction * down
-        pointers, inside = base + _offset(row, axes.rows) * SIDE.parts, (row >= start) & (row < stop)
+        pointers = base + _offset(row, axes.rows) * SIDE.parts
+        # Both say the same. Each was measured to be the faster one for its kind of tile.
+        if TILE.narrow:
+            inside = (row >= start) & (row < stop)
+        else:
+            inside = down < tl.where(place.direction < 0, first + 1 - start, stop - first)
     elif TILE.flipped:
         down ^= SIDE.lanes - 1
         pointers = (
@@ -139,41 +147,62 @@ def _load_flat(
     TILE: tl.constexpr,
 ) -> tl.tuple:
     pointers, inside = _pointers(base, place, axes, WHOLE, SIDE, TILE)
-    stored = (tl.load(pointers, mask=inside),)
-    if SIDE.parts == 2:
-        stored += (tl.load(pointers + 1, mask=inside),)
-    return stored
+    return load_parts(pointers, inside, SIDE)
 
 
 @triton.jit
 def _load_first_row(
-    address: tl.tensor, place: tl.tuple, axes: tl.tuple, SIDE: tl.constexpr, TILE: tl.constexpr
+    base: tl.tensor, place: tl.tuple, axes: tl.tuple, SIDE: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     column = place.left
     if TILE.columns > 1:
         column += tl.arange(0, TILE.columns)[None, None, :]
     offsets = _offset(place.start, axes.rows) + _offset(column, axes.columns)
-    return load(address, offsets, column < place.columns, SIDE)
+    return load_parts(base + offsets * SIDE.parts, column < place.columns, SIDE)
+
+
+@triton.jit
+def prefetch_rows(
+    address: tl.tensor,
+    first: tl.tensor,
+    rows: tl.tensor,
+    axes: tl.tuple,
+    SIDE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Has a tile of one column brought into the L2 cache. That takes no register, and nobody waits for it."""
+    if SIDE.by_rows and SIDE.lanes > 1:
+        APART: tl.constexpr = _PREFETCHED_BYTES // SIDE.dtype.itemsize
+        row = tl.minimum(tl.maximum(first + tl.arange(0, TILE.rows // APART) * APART, 0), rows - 1)
+        pointers = address.to(tl.pointer_type(SIDE.dtype)) + _offset(row, axes.rows)
+        tl.inline_asm_elementwise(
+            "prefetch.global.L2 [$1];", "=r,l", [pointers.to(tl.int64)], tl.int32, False, 1
+        )
 
 
 @triton.jit
 def load_tile(
     address: tl.tensor, place: tl.tuple, axes: tl.tuple, SIDE: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """The parts that the rule wants. Of a tensor that is broadcast, one row or one column is loaded."""
+    """For `parts_of`, which waits for it. Of a tensor that is broadcast, one row or one column is loaded."""
+    base = address.to(tl.pointer_type(SIDE.dtype))
     if SIDE.same_rows:
-        parts = _load_first_row(address, place, axes, SIDE, TILE)
+        stored = _load_first_row(base, place, axes, SIDE, TILE)
+    # Each branch finds its own masks, or those of single elements would occupy registers in both.
+    elif SIDE.by_rows and SIDE.lanes > 1 and _is_ragged(place, SIDE, TILE):
+        stored = _load_flat(base, place, axes, False, SIDE, TILE)
     else:
-        base = address.to(tl.pointer_type(SIDE.dtype))
-        # Each branch finds its own masks, or those of single elements would occupy registers in both.
-        if SIDE.by_rows and SIDE.lanes > 1 and _is_ragged(place, SIDE, TILE):
-            stored = _load_flat(base, place, axes, False, SIDE, TILE)
-        else:
-            stored = _load_flat(base, place, axes, True, SIDE, TILE)
-        flat, tiles = widened(stored, SIDE), ()
-        for part in tl.static_range(len(flat)):
-            tiles += (_as_tile(flat[part], SIDE, TILE),)
-        parts = converted(tiles, SIDE)
+        stored = _load_flat(base, place, axes, True, SIDE, TILE)
+    return stored
+
+
+@triton.jit
+def parts_of(stored: tl.tuple, SIDE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The parts that the rule wants, as tiles."""
+    flat, tiles = widened(stored, SIDE), ()
+    for part in tl.static_range(len(flat)):
+        tiles += (flat[part] if SIDE.same_rows else _as_tile(flat[part], SIDE, TILE),)
+    parts = converted(tiles, SIDE)
     whole = ()
     for part in tl.static_range(len(parts)):
         whole += (tl.broadcast_to(parts[part], (TILE.items, TILE.threads, TILE.columns)),)

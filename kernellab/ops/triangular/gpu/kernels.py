@@ -6,7 +6,8 @@ They move bits, as unsigned integers of the type `ITEM`, so NaN and infinity nee
 from kernellab.ops.triangular.gpu import plan as gpu_plan
 from kernellab.ops.triangular.gpu.indexing import locate, program, split
 from kernellab.runtime.any_triton import tl, triton
-from kernellab.runtime.gpu.boxes import find_box, find_corner, place, store_boxes, swizzled
+from kernellab.runtime.gpu.boxes import find_box, find_corner, find_loaded, find_order, place, store_boxes
+from kernellab.runtime.gpu.words import before_word, row_ends, store_words
 
 _SECTOR = tl.constexpr(gpu_plan.SECTOR)
 
@@ -45,6 +46,22 @@ def mask_elements(
     """One element a lane, on any strides."""
     index = program(distance) * BLOCK + tl.arange(0, BLOCK)
     _mask_each(source, target, dims, distance, index, index < elements, ITEM, IN_PLACE)
+
+
+@triton.jit
+def _mask_last(
+    source: tl.tensor,
+    target: tl.tensor,
+    dims: tl.tuple,
+    distance: tl.tensor,
+    elements: tl.tensor,
+    ITEM: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """The elements that are left when all others have gone `LANES` at a time."""
+    if tl.program_id(0) == tl.num_programs(0) - 1:
+        index = elements // LANES * LANES + tl.arange(0, LANES)
+        _mask_each(source, target, dims, distance, index, index < elements, ITEM, False)
 
 
 @triton.jit
@@ -113,23 +130,64 @@ def mask_vectors(
     words = tl.load(_words_at(source, source_at + column, ITEM), mask=wanted)
     words &= _word_masks(kept, LANES)
     tl.store(_words_at(target, target_at + column, ITEM), words, mask=inside)
+    _mask_last(source, target, dims, distance, elements, ITEM, LANES)
 
-    if tl.program_id(0) == tl.num_programs(0) - 1:
-        index = elements // LANES * LANES + tl.arange(0, LANES)
-        _mask_each(source, target, dims, distance, index, index < elements, ITEM, False)
+
+@triton.jit
+def mask_words(
+    source: tl.tensor,
+    target: tl.tensor,
+    dims: tl.tuple,
+    distance: tl.tensor,
+    elements: tl.tensor,
+    ITEM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """Each lane gathers `LANES` narrow elements from up to two rows, and stores them at once."""
+    BITS: tl.constexpr = ITEM.primitive_bitwidth
+    word = program(distance) * BLOCK + tl.arange(0, BLOCK)
+    row, column = split(word * LANES, dims[0])
+    step, slope, in_row = dims[0].source, dims[0].slope, dims[0].size - column
+    this_at, _, this_distance = locate(row, dims, distance, 1)
+    next_at, _, next_distance = locate(row + 1, dims, distance, 1)
+    this_at, next_at = this_at + column * step, next_at - in_row * step
+    kept = _kept_lanes(this_distance + column * slope, slope, LANES)
+    kept ^= (kept ^ _kept_lanes(next_distance - in_row * slope, slope, LANES)) & _lanes_from(in_row, LANES)
+    inside = word < elements // LANES
+    kept = tl.where(inside, kept, 0)
+
+    words = ()  # type: tuple[tl.tensor, ...]
+    for first in tl.static_range(0, LANES, 32 // BITS):
+        packed = tl.zeros((BLOCK,), tl.uint32)
+        for lane in tl.static_range(first, first + 32 // BITS):
+            origin = source.to(tl.pointer_type(ITEM)) + (
+                tl.where(lane < in_row, this_at, next_at) + lane * step
+            )
+            value = tl.load(origin, mask=kept & (1 << lane) != 0, other=0)
+            packed |= value.to(tl.uint32) << (lane - first) * BITS
+        words += (packed,)
+    COUNT: tl.constexpr = len(words)
+    destination = tl.multiple_of(target.to(tl.pointer_type(tl.uint32)), 16) + word[:, None] * COUNT
+    each = tl.arange(0, COUNT)[None, :]
+    vector = words[0][:, None]
+    for other in tl.static_range(1, COUNT):
+        vector = tl.where(each == other, words[other][:, None], vector)
+    tl.store(destination + each, vector, mask=inside[:, None])
+    _mask_last(source, target, dims, distance, elements, ITEM, LANES)
 
 
 @triton.jit
 def _tile(
-    side: tl.tuple, LINES: tl.constexpr, LENGTH: tl.constexpr, LANES: tl.constexpr, ITEM: tl.constexpr
+    address: tl.tensor,
+    side: tl.tuple,
+    line: tl.tensor,
+    along: tl.tensor,
+    LANES: tl.constexpr,
+    ITEM: tl.constexpr,
 ) -> tl.tuple:
-    """Pointers to a tile, line after line, and which are inside the tensor.
-
-    Flat indices fix which way neighbouring threads run; on a 2-D tile the compiler would have to guess.
-    """
-    address, start, pitch, step, lines, length = side
-    flat = tl.arange(0, LINES * LENGTH)
-    line, along = flat // LENGTH, flat % LENGTH
+    """Pointers to these places in a tile, and which are inside the tensor."""
+    start, pitch, step, lines, length = side
     if LANES > 1:
         # This changes no value; it shows the compiler the alignment that the plan has checked.
         offsets = (start // LANES + line * (pitch // LANES)) * LANES + along
@@ -137,27 +195,6 @@ def _tile(
         offsets = start + line * pitch + along * step
     base = tl.multiple_of(address.to(tl.pointer_type(ITEM)), LANES * ITEM.primitive_bitwidth // 8)
     return base + offsets, (line < lines) & (along < length // LANES * LANES)
-
-
-@triton.jit
-def _load_kept(
-    side: tl.tuple,
-    distances: tl.tuple,
-    LINES: tl.constexpr,
-    LENGTH: tl.constexpr,
-    LANES: tl.constexpr,
-    ITEM: tl.constexpr,
-) -> tl.tensor:
-    """A tile with its zeros. An access of `LANES` elements that keeps none is not made."""
-    distance, line_slope, slope = distances
-    pointers, inside = _tile(side, LINES, LENGTH, LANES, ITEM)
-    flat = tl.arange(0, LINES * LENGTH)
-    line_distance = distance + flat // LENGTH * line_slope
-    best_lane = flat // LANES % (LENGTH // LANES) * LANES + tl.maximum(slope, 0) * (LANES - 1)
-    values = tl.load(pointers, mask=inside & (line_distance + best_lane * slope >= 0), other=0)
-    if LANES > 1 and distance + tl.minimum(line_slope, 0) * LINES + tl.minimum(slope, 0) * LENGTH < 0:
-        values = tl.where(line_distance + flat % LENGTH * slope >= 0, values, 0)
-    return values
 
 
 @triton.jit
@@ -172,9 +209,12 @@ def mask_tiles(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LANES: tl.constexpr,
-    TRANSPOSE: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
-    """A tile of the first two dims, whose sizes count tiles. To transpose, it is loaded by columns."""
+    """A tile of the first two dims, whose sizes count tiles. It is loaded by columns and stored by rows.
+
+    Narrow elements that cannot move as vectors are stored `PACKED` to a word: see `runtime.gpu.words`.
+    """
     tile_row, left = split(program(distance), dims[0])
     plane, top = split(tile_row, dims[1])
     left, top = left * COLUMNS, top * ROWS
@@ -184,20 +224,53 @@ def mask_tiles(
     source_at += left * source_step + top * source_pitch
     target_at += left * target_step + top * target_pitch
     distance += left * column_slope + top * row_slope
-    width, height = width - left, height - top
+    height -= top
+    source_side = (source_at, source_step, source_pitch, width - left, height)
+    target_side = (target_at, target_pitch, target_step, height, width - left)
+    corner = target.to(tl.pointer_type(ITEM)) + target_at
 
-    if distance + tl.maximum(row_slope, 0) * (ROWS - 1) + tl.maximum(column_slope, 0) * (COLUMNS - 1) < 0:
+    # Flat indices fix which way neighbouring threads run; on a 2-D tile the compiler would have to guess.
+    flat = tl.arange(0, ROWS * COLUMNS)
+    if (
+        distance
+        + tl.maximum(row_slope, 0) * (ROWS - 1)
+        + tl.maximum(column_slope, 0) * (COLUMNS + PACKED - 2)
+        < 0
+    ):
         values = tl.zeros((ROWS * COLUMNS,), ITEM)
-    elif TRANSPOSE:
-        side = (source, source_at, source_step, source_pitch, width, height)
-        values = _load_kept(side, (distance, column_slope, row_slope), COLUMNS, ROWS, LANES, ITEM)
-        values = tl.ravel(tl.trans(tl.reshape(values, (COLUMNS, ROWS))))
     else:
-        side = (source, source_at, source_pitch, source_step, height, width)
-        values = _load_kept(side, (distance, row_slope, column_slope), ROWS, COLUMNS, LANES, ITEM)
-    side = (target, target_at, target_pitch, target_step, height, width)
-    pointers, inside = _tile(side, ROWS, COLUMNS, LANES, ITEM)
-    tl.store(pointers, values, mask=inside)
+        rows, columns = flat % ROWS, flat // ROWS
+        if PACKED > 1:
+            columns += before_word(corner, rows * target_pitch, PACKED).to(tl.int32)
+        if PACKED > 2:
+            # Masks would take more instructions than all the rest, so lanes past an edge load at that edge.
+            inward = tl.minimum(columns, width - left - 1), tl.minimum(rows, height - 1)
+            values = tl.load(_tile(source, source_side, inward[0], inward[1], LANES, ITEM)[0])
+        else:
+            # An access of `LANES` elements that keeps none is not made.
+            pointers, inside = _tile(source, source_side, columns, rows, LANES, ITEM)
+            best_row = flat // LANES % (ROWS // LANES) * LANES + tl.maximum(row_slope, 0) * (LANES - 1)
+            wanted = distance + columns * column_slope + best_row * row_slope >= 0
+            values = tl.load(pointers, mask=inside & wanted, other=0)
+        least = distance + tl.minimum(column_slope, 0) * (COLUMNS + PACKED) + tl.minimum(row_slope, 0) * ROWS
+        if (LANES > 1 or PACKED > 2) and least < 0:
+            values = tl.where(distance + columns * column_slope + rows * row_slope >= 0, values, 0)
+        values = tl.ravel(tl.trans(tl.reshape(values, (COLUMNS, ROWS))))
+
+    down, across = flat // COLUMNS, flat % COLUMNS
+    if PACKED > 1:
+        store_words(
+            corner, down * target_pitch, across, tl.where(down < height, width - left, 0), values, PACKED
+        )
+        if (left == 0) | (left + COLUMNS >= width):
+            line, ends, mine = row_ends(left, width, ROWS, COLUMNS, PACKED)
+            origin, wanted = _tile(source, source_side, ends - left, line, 1, ITEM)
+            kept = distance + (ends - left) * column_slope + line * row_slope >= 0
+            singles = tl.load(origin, mask=mine & wanted & kept, other=0)
+            tl.store(corner + (line * target_pitch + ends - left), singles, mask=mine & wanted)
+    else:
+        destination, present = _tile(target, target_side, down, across, LANES, ITEM)
+        tl.store(destination, values, mask=present)
 
 
 @triton.jit
@@ -216,16 +289,20 @@ def mask_boxes(
 ) -> None:
     """Boxes of one shape, each loaded in the source's order and stored in the target's."""
     corner, reach = find_corner(program(distance), grid)
-    loaded = swizzled(tl.arange(0, BLOCK).to(distance.dtype), grid)
+    index = tl.arange(0, BLOCK).to(distance.dtype)
+    loaded, order = find_loaded(index, grid), find_order(index, grid, steps)
     source_at, source_first, source_step = place(loaded, corner, source_side)
+    target_at, target_first, target_step = place(index, corner, target_side)
     distance_at, distance_first, slope = place(loaded, corner, distance_side)
-    boxes = ()  # type: tuple[tl.tensor, ...]
-    for box in tl.static_range(BOXES):
-        along, volume = find_box(box, reach, grid)
-        origin = source.to(tl.pointer_type(ITEM)) + (source_first + along * source_step)
-        kept = (loaded < volume) & (distance_at >= -(distance + distance_first + along * slope))
-        boxes += (tl.load(origin + source_at, mask=kept, other=0),)
-    store_boxes(target.to(tl.pointer_type(ITEM)), boxes, corner, reach, grid, steps, target_side)
+    origin = source.to(tl.pointer_type(ITEM)) + (source_first + source_at)
+    destination = target.to(tl.pointer_type(ITEM)) + (target_first + target_at)
+    for first in range(0, reach + grid.extent, BOXES * grid.extent):
+        boxes = ()  # type: tuple[tl.tensor, ...]
+        for box in tl.static_range(BOXES):
+            along = find_box(first, box, reach, grid)
+            kept = distance_at >= -(distance + distance_first + along * slope)
+            boxes += (tl.load(origin + along * source_step, mask=kept, other=0),)
+        store_boxes(destination, target_step, boxes, order, first, reach, grid)
 
 
 @triton.jit

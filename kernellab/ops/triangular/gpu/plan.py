@@ -23,7 +23,7 @@ from kernellab.ops.triangular.loops import (
 from kernellab.runtime.boxes import box_block, cut_into_boxes
 from kernellab.runtime.division import reciprocal
 from kernellab.runtime.guards import Guard, Path
-from kernellab.runtime.layout import ALIGNMENT
+from kernellab.runtime.layout import ALIGNMENT, merge_dims
 
 
 class KernelDim(NamedTuple):
@@ -52,12 +52,15 @@ class Shape(NamedTuple):
 
 _VECTOR_BLOCK = Shape(1, 256)
 _ELEMENT_BLOCK = Shape(1, 1024)
+_WORD_BLOCK = Shape(1, 256)
+_PACKED = {1: 4, 2: 2}
 _ZERO_BLOCK = Shape(16, 8)
 _ZERO_STEPS = 16
 # Tiles on odd widths share a sector of the result at each edge, which is costly, so they are wide and low.
-_ROW_TILES = (Shape(4, 512),)
 _SCALAR_TILES = (Shape(16, 256, warps=8), Shape(16, 128))
+_PACKED_TILES = (Shape(32, 256, warps=8),)
 _VECTOR_TILES = (Shape(128, 128, warps=8), Shape(64, 64), Shape(32, 32, warps=1))
+_MOST_BOXED_BYTES = 32 << 10
 _LARGEST_TILE_BYTES = 32 << 10
 _FEWEST_BOXED = 1 << 14
 _FIRST_TOO_LARGE = 2**31
@@ -92,6 +95,13 @@ def _one_run(nest: LoopNest) -> bool:
     return nest.matrix_rank <= 2 and nest.is_dense(len(nest.dims))
 
 
+def _would_idle(nest: LoopNest) -> bool:
+    """Whether two in five lanes of packed tiles would, in a call that boxes can take instead."""
+    width = nest.dims[0].size
+    idle = -width % _PACKED_TILES[-1].columns
+    return nest.itemsize < 4 and nest.elements >= _FEWEST_BOXED and 3 * idle >= 2 * width
+
+
 _ALIGNED = Guard[LoopNest](
     "aligned start", lambda nest: nest.aligned, lambda nest: "a tensor starts between 16-byte boundaries"
 )
@@ -108,10 +118,18 @@ _RUNS_OF_SECTORS = Guard[LoopNest](
     lambda nest: nest.row_bytes > 2 * SECTOR,
     lambda nest: f"a row of {nest.row_bytes} bytes is mostly its two ends",
 )
-_BYTES = Guard[LoopNest](
-    "one-byte elements",
-    lambda nest: nest.itemsize == 1,
-    lambda nest: f"elements have {nest.itemsize} bytes, and only one-byte elements gain from this path",
+_NARROW = Guard[LoopNest](
+    "narrow elements",
+    lambda nest: nest.itemsize < 4,
+    lambda nest: f"elements of {nest.itemsize} bytes are whole words already",
+)
+_DENSE_RESULT = Guard[LoopNest](
+    "dense result",
+    lambda nest: (
+        not nest.target_misalignment
+        and merge_dims([(dim.size, dim.target) for dim in nest.dims]) == [(nest.elements, 1)]
+    ),
+    lambda nest: "the result has gaps, or starts between 16-byte boundaries",
 )
 _COSTLY_ELEMENTS = Guard[LoopNest](
     "orders differ, or small elements",
@@ -123,23 +141,28 @@ _MANY_BOXES = Guard[LoopNest](
     lambda nest: nest.elements >= _FEWEST_BOXED,
     lambda nest: f"{nest.elements:,} elements are not worth planning boxes for",
 )
+_FULL_TILES = Guard[LoopNest](
+    "few idle lanes",
+    lambda nest: not _would_idle(nest),
+    lambda nest: f"rows of {nest.dims[0].size} narrow elements would leave much of their last tile empty",
+)
 _TILEABLE = (COPYING, TRANSPOSED, columns_of_at_least(16))
 
 ZERO_RUNS = Path("zero runs", (IN_PLACE, CONTIGUOUS, _RUNS_OF_SECTORS))
 VECTORS = Path("vectors", (COPYING, UNTRANSPOSED, CONTIGUOUS, _ALIGNED, _VECTORS_FIT))
 VECTOR_TILES = Path("vector tiles", (*_TILEABLE, rows_of_at_least(16), CONTIGUOUS, _ALIGNED, _WHOLE_VECTORS))
-TILES = Path("tiles", (*_TILEABLE, rows_of_at_least(96)))
-ROWS = Path("rows", (COPYING, UNTRANSPOSED, _BYTES, rows_of_at_least(256), columns_of_at_least(4)))
+TILES = Path("tiles", (*_TILEABLE, rows_of_at_least(96), _FULL_TILES))
+WORDS = Path("words", (COPYING, UNTRANSPOSED, _NARROW, _DENSE_RESULT, rows_of_at_least(4)))
 BOXES = Path("boxes", (COPYING, _COSTLY_ELEMENTS, _MANY_BOXES))
 ELEMENTS = Path[LoopNest]("elements")
-PATHS = (ZERO_RUNS, VECTORS, VECTOR_TILES, TILES, ROWS, BOXES, ELEMENTS)
+PATHS = (ZERO_RUNS, VECTORS, VECTOR_TILES, TILES, WORDS, BOXES, ELEMENTS)
 
 DETAILS = {
     ZERO_RUNS.name: "a row's zeros go in aligned 16-byte stores, and singly at the ends",
     VECTORS.name: "16-byte loads and stores that may cross rows; a vector that keeps nothing is not loaded",
     VECTOR_TILES.name: "tiles transposed on the chip, with 16-byte loads of what is kept",
     TILES.name: "tiles transposed on the chip, with coalesced loads of single kept elements",
-    ROWS.name: "tiles of single elements, which need no division inside",
+    WORDS.name: "loads of single kept elements, which are stored as whole words",
     BOXES.name: "boxes over several short dims, shuffled on the chip, with loads of single kept elements",
     ELEMENTS.name: "single elements in the result's order, each finding its own offsets",
 }
@@ -161,6 +184,8 @@ def plan_launch(path: Path[LoopNest], nest: LoopNest, rank: int) -> Launch:
         return _zero_runs(nest, room)
     if path is VECTORS:
         return _vectors(nest, room)
+    if path is WORDS:
+        return _words(nest, room)
     if path is BOXES:
         return _boxes(nest, room)
     return _elements(nest, room) if path is ELEMENTS else _tiles(path, nest, room)
@@ -182,9 +207,22 @@ def _vectors(nest: LoopNest, room: int) -> Launch:
     return _launch("mask_vectors", constants, shape, programs, nest, nest.dims, room, nest.elements)
 
 
+def _words(nest: LoopNest, room: int) -> Launch:
+    # A word holds parts of two rows at most.
+    shape, lanes = _WORD_BLOCK, min(_lanes(nest), 1 << nest.dims[0].size.bit_length() - 1)
+    programs = -(-nest.elements // (shape.columns * lanes))
+    constants = {"BLOCK": shape.columns, "LANES": lanes}
+    return _launch("mask_words", constants, shape, programs, nest, nest.dims, room, nest.elements)
+
+
 def _boxes(nest: LoopNest, room: int) -> Launch:
-    block = box_block(nest.itemsize)
-    boxes = cut_into_boxes(nest.dims, nest.itemsize, block)
+    block = box_block(nest.itemsize, nest.elements, _MOST_BOXED_BYTES)
+    block = block._replace(warps=8) if nest.itemsize < 4 else block  # Distances take registers too.
+    # Only kept elements are read, so long runs in the target are worth a few more programs.
+    longer, boxes = (
+        cut_into_boxes(nest.dims, nest.itemsize, block._replace(target_weight=one)) for one in (16, 4)
+    )
+    boxes = longer if longer.programs <= 1.25 * boxes.programs else boxes
     bits = _bits(nest, block.capacity)
     sides = [boxes.side(which, room, bits) for which in (_SOURCE, _TARGET, _SLOPE)]
     tuples = (boxes.grid(room, bits), boxes.shuffle(room, bits), *sides)
@@ -215,9 +253,10 @@ def _tiles(path: Path[LoopNest], nest: LoopNest, room: int) -> Launch:
         across, down = -(-columns.size // shape.columns), -(-rows.size // shape.rows)
         return columns._replace(size=across), rows._replace(size=down)
 
+    packed = _PACKED.get(nest.itemsize, 1) if path is TILES and columns.target == 1 else 1
     covered = {
         shape: math.prod(dim.size for dim in grid(shape)) * shape.rows * shape.columns
-        for shape in (_ROW_TILES if path is ROWS else _SCALAR_TILES if path is TILES else _VECTOR_TILES)
+        for shape in (_PACKED_TILES if packed > 1 else _SCALAR_TILES if path is TILES else _VECTOR_TILES)
         if shape.rows * shape.columns * nest.itemsize <= _LARGEST_TILE_BYTES
     }
     # Larger tiles touch longer runs of memory, and are worth a few idle lanes.
@@ -226,7 +265,7 @@ def _tiles(path: Path[LoopNest], nest: LoopNest, room: int) -> Launch:
         "ROWS": shape.rows,
         "COLUMNS": shape.columns,
         "LANES": _lanes(nest) if path is VECTOR_TILES else 1,
-        "TRANSPOSE": path is not ROWS,
+        "PACKED": packed,
     }
     dims = (*grid(shape), *outer)
     programs = math.prod(dim.size for dim in dims)
