@@ -34,6 +34,8 @@ STRUCT_CODES = {"i32": "i", "fp32": "f"}
 _DYNAMIC_SHARED_MEMORY = 8
 _DEFAULT_SHARED_MEMORY = 48 << 10
 _PARAMETER_BUFFER, _PARAMETER_BUFFER_SIZE = 1, 2
+# A launch attribute: its number, and a union of 64 bytes. Older drivers cannot capture this one in a graph.
+_START_EARLY, _START_EARLY_DRIVER = (c_uint * 18)(6, 0, 1), 12_030
 
 
 def bind(variant: Variant, grid: tuple[int, ...], fixed: Sequence[float], device: torch.device) -> Launch:
@@ -213,6 +215,8 @@ def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, L
     extra.keeps_alive = size, parameters  # type: ignore[attr-defined]
     config = LaunchConfig(1, 1, 1, (32 * variant.warps, 1, 1), shared_bytes)
     config_address = byref(config)
+    if variant.starts_early and limits.driver_version() >= _START_EARLY_DRIVER:
+        config.attributes, config.attribute_count = ctypes.addressof(_START_EARLY), 1
     launch_kernel, empty = driver.library().cuLaunchKernelEx, quick_empty(torch.device("cuda", device))
 
     def start() -> None:

@@ -34,6 +34,9 @@ class Variant:
     """How many turns of a loop its loads are started ahead, plus one."""
     registers: int | None = None
     """The most that a thread may use, so that more programs fit a multiprocessor at once."""
+    starts_early: bool = False
+    """Whether it may start before the stream's last kernel has ended: CUDA's programmatic dependent launch.
+    It must then call `gdc_wait` before it touches that kernel's memory."""
 
     @property
     def options(self) -> dict[str, Any]:

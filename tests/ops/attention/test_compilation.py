@@ -79,13 +79,14 @@ def compile_decoder(capability, columns, dtype, aligned, extras, is_tall):
 
     vector, mask = 16 // dtype.itemsize if aligned else 1, FLOAT if extras else None
     needs = Needs(ATTEND, LONG, columns, dtype, vector, mask, 1, False, extras, False, False)
-    kernel = decoder_for(needs, is_tall, Card(capability, limits.SHARED_BYTES[capability]))
-    return [compiled_to_fit(variant, capability).asm["ptx"] for variant in variants_of(kernel)]
+    decoder = decoder_for(needs, is_tall, Card(capability, limits.SHARED_BYTES[capability]))
+    return [compiled_to_fit(variant, capability).asm["ptx"] for variant in variants_of(decoder)]
 
 
 def test_decoding_loads_its_keys_ahead_and_its_parts_as_vectors():
     decode, merge = compile_decoder(90, 128, HALF, True, False, False)
     assert "cp.async" in decode and re.search(r"ld\.global\S*\.v4\.b32", merge)
+    assert all("griddepcontrol.wait" in ptx for ptx in (decode, merge))
 
 
 @pytest.mark.slow
@@ -104,7 +105,7 @@ def test_a_growing_cache_and_its_mask_need_one_decoder(monkeypatch):
         shapes = [(2, 32, 1, 128), (2, 8, keys, 128), (2, 8, keys, 128), (2, 1, 1, keys)]
         inputs = tuple(Layout(one, dense_strides(one), HALF, torch.device("cuda", 0)) for one in shapes)
         call = Call(inputs, plan.describe_output(inputs, options), options, "triton")
-        needed.add(plan.plan_forward(call).work.kernel)
+        needed.add(plan.plan_forward(call).work.decoder)
     assert len(needed) == 1
 
 

@@ -107,6 +107,23 @@ def test_every_tile_over_a_long_cache(dtype, dim, queries):
 
 
 @pytest.mark.gpu
+def test_a_call_that_starts_early_waits_for_its_query():
+    """Each call's query is the last one's result, and the card is kept waiting until all are queued."""
+    first, key, value = dense("cuda", 1, 20_011, 128, BFLOAT, heads=8, shared=2)
+
+    def chain(between):
+        query = first
+        for _ in range(20):
+            query = sdpa(query, key, value, scale=30.0, **GROUPED)
+            between()
+        return query
+
+    expected = chain(torch.cuda.synchronize)
+    torch.cuda._sleep(20_000_000)
+    assert torch.equal(chain(lambda: None), expected)
+
+
+@pytest.mark.gpu
 def test_a_graph_follows_a_cache_that_grows_in_place():
     query, key, value, queries, keys, *longest = packed("cuda", [1, 1], [9000, 7000], heads=4, dtype=HALF)
 

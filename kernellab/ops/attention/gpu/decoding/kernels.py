@@ -3,6 +3,9 @@
 A few queries make too few tiles to fill a card. So `decode` cuts the keys into parts, with a program for
 each, and `merge` joins what these found. Both take the arguments of `attend`, with the address of the
 `partials` in place of its extras, and the plan's `Split`.
+
+From Hopper on both start `EARLY`, while the kernel before still runs, and wait for it in `gdc_wait`. That
+hides most of the second launch.
 """
 
 from typing import Any, NamedTuple
@@ -29,7 +32,6 @@ from kernellab.runtime.any_triton import tl, triton
 
 _LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
 _SPARE_WORDS = tl.constexpr(plan.SPARE_WORDS)
-_MERGED_AT_ONCE = tl.constexpr(32)
 
 
 class Rows(NamedTuple):
@@ -70,12 +72,17 @@ def decode(
     terms: tl.tuple,
     split: tl.tuple,
     BUILD: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
     """The loop of `attend`, for one tile of `Rows` and one part of their keys."""
     ROWS: tl.constexpr = BUILD.outer
     KEY_TILE: tl.constexpr = BUILD.inner
     COLUMNS: tl.constexpr = BUILD.columns
     job = find_job(0, grid)
+    if EARLY:
+        tl.extra.cuda.gdc_wait()
+        if split.parts > 1:  # Only for `merge`. Larger programs would pile up where there is room first.
+            tl.extra.cuda.gdc_launch_dependents()
     margins = find_margins(bounds.query, steps.query, sizes.queries, sizes.sequences)
     spans = find_spans(bounds, steps, sizes, job.sequence)
     key_head, queries, keys = job.head, spans.query.length, spans.key.length
@@ -142,11 +149,13 @@ def merge(
     terms: tl.tuple,
     split: tl.tuple,
     BUILD: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
     """Join one row's parts, in the same order on every run. With `decay[p] = exp(row_max[p] - max(row_max))`:
 
     O = sum(decay[p] * output[p]) / sum(decay[p] * row_sum[p])
     """
+    LANES: tl.constexpr = 16
     COLUMNS: tl.constexpr = BUILD.columns
     number, key_heads = tl.program_id(0) % split.rows, sizes.heads // sizes.group
     sequence, key_head = (
@@ -155,22 +164,27 @@ def merge(
     )
     spans = find_spans(bounds, steps, sizes, sequence)
     queries, keys = spans.query.length, spans.key.length
+    parts = _find_parts(find_band(terms, queries, keys, BUILD), queries, keys, split, BUILD)
+    if EARLY:
+        tl.extra.cuda.gdc_wait()  # The offsets could be read before, as `decode` has waited for them.
     if number // sizes.group < queries:
         row = Rows(spans.query, key_head, tl.full([1, 1], number, tl.int32), tl.full([1, 1], True, tl.int1))
-        parts = _find_parts(find_band(terms, queries, keys, BUILD), queries, keys, split, BUILD)
-        row_max = tl.full([1, 1], _LOWEST, tl.float32)
-        row_sum = tl.zeros([1, 1], tl.float32)
-        output = tl.zeros([1, COLUMNS], tl.float32)
-        for first in range(0, parts.number, _MERGED_AT_ONCE):
-            part = first + tl.arange(0, _MERGED_AT_ONCE)[:, None]
+        # Each lane merges parts of its own, so that threads have to meet only at the end.
+        row_max = tl.full([LANES, 1], _LOWEST, tl.float32)
+        row_sum = tl.zeros([LANES, 1], tl.float32)
+        output = tl.zeros([LANES, COLUMNS], tl.float32)
+        for first in range(0, parts.number, LANES):
+            part = first + tl.arange(0, LANES)[:, None]
             source, exists = _stored(partials, sizes, split, row, part, BUILD), part < parts.number
             outputs = tl.load(source.output, exists, 0.0)
             maxima, sums = tl.load(source.row_max, exists, _LOWEST), tl.load(source.row_sum, exists, 0.0)
-            new_max = tl.maximum(row_max, tl.max(maxima, 0)[None, :])
-            decays, decay = tl.exp2((maxima - new_max) * LOG2_E), tl.exp2((row_max - new_max) * LOG2_E)
-            row_max, row_sum = new_max, row_sum * decay + tl.sum(sums * decays, 0)[None, :]
-            output = output * decay + tl.sum(outputs * decays, 0)[None, :]
-        _finish(addresses, strides, sizes, row, Partial(output, row_max, row_sum), BUILD)
+            new_max = tl.maximum(row_max, maxima)
+            old, new = tl.exp2((row_max - new_max) * LOG2_E), tl.exp2((maxima - new_max) * LOG2_E)
+            output, row_max, row_sum = output * old + outputs * new, new_max, row_sum * old + sums * new
+        greatest = tl.max(row_max, 0)[None, :]
+        decay = tl.exp2((row_max - greatest) * LOG2_E)
+        whole = Partial(tl.sum(output * decay, 0)[None, :], greatest, tl.sum(row_sum * decay, 0)[None, :])
+        _finish(addresses, strides, sizes, row, whole, BUILD)
 
 
 @triton.jit

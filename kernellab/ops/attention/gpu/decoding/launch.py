@@ -1,6 +1,5 @@
 """Launches `decode` and `merge`, with a plan or without."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 import torch
 
 from kernellab.ops.attention.gpu.decoding import kernels
-from kernellab.ops.attention.gpu.decoding.plan import Decoding, Split
+from kernellab.ops.attention.gpu.decoding.plan import Decoder, Decoding, Split
 from kernellab.ops.attention.gpu.launch import KINDS, all_of, constants_of
-from kernellab.ops.attention.gpu.plan import Kernel
 from kernellab.ops.attention.operands import Run
 from kernellab.runtime.compat.torch_state import allocator, quick_empty
 from kernellab.runtime.gpu import launch as launcher
@@ -24,19 +22,23 @@ _BEFORE_DROPOUT = slice(-2)
 
 
 @functools.cache
-def variants_of(kernel: Kernel) -> tuple[Variant, Variant]:
-    decode = Variant(kernels.decode, _KINDS, constants_of(kernel), kernel.tile.warps, kernel.tile.stages)
-    return decode, dataclasses.replace(decode, kernel=kernels.merge, warps=4, stages=1)
+def variants_of(decoder: Decoder) -> tuple[Variant, Variant]:
+    tile, early = decoder.kernel.tile, decoder.starts_early
+    constants = {**constants_of(decoder.kernel), "EARLY": early}
+    return (
+        Variant(kernels.decode, _KINDS, constants, tile.warps, tile.stages, starts_early=early),
+        Variant(kernels.merge, _KINDS, constants, warps=2, stages=1, starts_early=early),
+    )
 
 
 @functools.cache
-def _unbound(kernel: Kernel, device: torch.device) -> Any:
+def _unbound(decoder: Decoder, device: torch.device) -> Any:
     """Both are compiled at once, lest a growing cache stall when it is first cut into parts."""
-    return *(launcher.unbound(variant, device) for variant in variants_of(kernel)), quick_empty(device)
+    return *(launcher.unbound(variant, device) for variant in variants_of(decoder)), quick_empty(device)
 
 
 def launch_once(plan: Decoding, addresses: Sequence[int], device: torch.device) -> None:
-    decode, merge, empty = _unbound(plan.kernel, device)
+    decode, merge, empty = _unbound(plan.decoder, device)
     if not plan.merged_rows:
         decode((plan.programs, 1, 1), (*addresses[_BEFORE_DROPOUT], 0, *plan.arguments))
         return
@@ -49,7 +51,9 @@ def launch_once(plan: Decoding, addresses: Sequence[int], device: torch.device) 
 def bind(plan: Decoding, device: torch.device) -> Run:
     decode, merge = (
         launcher.bind(variant, (programs,), plan.arguments, device)
-        for variant, programs in zip(variants_of(plan.kernel), (plan.programs, plan.merged_rows), strict=True)
+        for variant, programs in zip(
+            variants_of(plan.decoder), (plan.programs, plan.merged_rows), strict=True
+        )
     )
     if not plan.merged_rows:
         return lambda addresses: decode(*addresses[_BEFORE_DROPOUT], 0)
