@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from kernellab.lab.figures.timings import measure as measure
     from kernellab.lab.lessons.attention.attention_plots import only as only
     from kernellab.lab.lessons.attention.attention_plots import profile_jagged as profile_jagged
+    from kernellab.lab.lessons.attention.ladder_plots import climb as climb
+    from kernellab.lab.lessons.attention.schedules import slide_softmax as slide_softmax
     from kernellab.lab.lessons.attention.storage_editor import edit_storage as edit_storage
     from kernellab.lab.lessons.cat.launch_pictures import draw_launches as draw_launches
     from kernellab.lab.lessons.cat.memory_pictures import draw_copies as draw_copies
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "check": "exercises.catalogue",
     "check_function": "checker.own_kernels",
+    "climb": "lessons.attention.ladder_plots",
     "compiled": "views.compiler_view",
     "define_exercise": "exercises.defining",
     "draw_accesses": "views.accesses",
@@ -66,6 +69,7 @@ _MODULES = {
     "scan_timelines": "lessons.scan.timeline_pictures",
     "shuffle_tiles": "lessons.scan.prefix_pictures",
     "slide_batch": "lessons.triangular.grid_limits",
+    "slide_softmax": "lessons.attention.schedules",
     "slide_stride": "lessons.primer.gpu_pictures",
     "slide_warps": "lessons.primer.gpu_pictures",
     "source": "listing",

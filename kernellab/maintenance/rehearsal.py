@@ -42,15 +42,29 @@ def _rehearse_all(races: Sequence[Race], device: torch.device, jobs: int) -> Non
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
     try:
         rows = [(row, race) for race in races for row in race.rows() if device.type in row.devices]
-        done, _ = wait(pool.submit(_rehearse, row, race._replace(rows=list), device) for row, race in rows)
+        # Where rows are too few to keep the workers busy, each study gets a task of its own.
+        tasks = [
+            [
+                pool.submit(_rehearse, row, race._replace(rows=list), device, names)
+                for names in _shares(race, is_split=len(rows) < 2 * jobs)
+            ]
+            for row, race in rows
+        ]
+        wait(task for own in tasks for task in own)
     finally:
         pool.shutdown(cancel_futures=True)
-    ready = sum(future.exception() is None for future in done)
+    ready = sum(all(task.exception() is None for task in own) for own in tasks)
     print(f"{ready} of {len(rows)} rows compiled ahead in {perf_counter() - started:.0f} s", flush=True)
 
 
-def _rehearse(workload: Workload, race: Race, device: torch.device) -> None:
+def _shares(race: Race, is_split: bool) -> list[tuple[str, ...]]:
+    studies = tuple(race.studies())
+    return [race.contenders, *zip(studies, strict=True)] if is_split else [(*race.contenders, *studies)]
+
+
+def _rehearse(workload: Workload, race: Race, device: torch.device, names: Sequence[str]) -> None:
+    entries = choose_contenders(race.contenders, race.studies())
     try:
-        rehearse(workload, Setup(choose_contenders(race.contenders, race.studies()), device, 0, 0))
+        rehearse(workload, Setup({name: entries[name] for name in names}, device, 0, 0))
     finally:
         torch.cuda.empty_cache()

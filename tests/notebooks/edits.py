@@ -183,4 +183,12 @@ EDITS = {
         _set("Set the sequences to 256", "pr87241-grid", "sequences 256", sequences="256"),
         _set("Plot against sequences, and", "pr87241-grid", "longest 4", against="sequences", longest="4"),
     ],
+    "07-a-ladder-of-kernels": [
+        Edit("Change the step of `starts`", "512, 64)", "512, 128)", "^◣ · · ·\n■ ◣ · ·\n"),
+        Move("Move the slider to 50", "slide_softmax", "it.control.value = 50", "overlaps: .* are 94% busy"),
+        Move("and then to 100", "slide_softmax", "it.control.value = 100", "overlaps: .* are 64% busy"),
+        Edit('Change `"causal"` to `"short"`', 'plot("causal")', 'plot("short")', "1,024 tokens"),
+        Edit('and then to `"narrow"`', 'plot("causal")', 'plot("narrow")', "dim 64"),
+        Edit("Change `30_000` to `500`", "30_000", "500", r"^8 programs: [^\n]*\n$"),
+    ],
 }

@@ -7,6 +7,7 @@ import nbformat
 from kernellab import lab, studies
 from kernellab.lab.display.stills import NOTE
 from kernellab.lab.exercises.catalogue import by_lesson
+from kernellab.lab.sweeps.attention_sweeps import LADDER
 from kernellab.lab.sweeps.catalogue import SWEEPS
 from kernellab.maintenance.execute import main
 from kernellab.ops.scan import formulas
@@ -92,7 +93,8 @@ def test_every_exercise_and_sweep_is_used_and_every_promised_name_is_documented(
     names = {exercise.name for lesson in by_lesson().values() for exercise in lesson}
     for call in ("exercise", "check"):
         assert set(re.findall(rf'lab\.{call}\("([^"]+)"', code)) == names
-    assert set(re.findall(r'lab\.(?:measure|explore)\("([^"]+)"', code)) == set(SWEEPS)
+    assert set(re.findall(r'lab\.(?:measure|explore)\("([^"]+)"', code)) == set(SWEEPS) - {LADDER.name}
+    assert "lab.climb()" in code
 
 
 def test_the_command_saves_outputs_without_widgets(tmp_path):

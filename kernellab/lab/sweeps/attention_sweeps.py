@@ -6,7 +6,7 @@ from functools import partial
 
 from kernellab.lab.sweeps.sweep import Functions, Grid, Sweep
 from kernellab.ops.attention.problem import SDPA, VARLEN
-from kernellab.studies import pr87241
+from kernellab.studies import ladder, pr87241
 from kernellab.workloads import Longest, Offsets, Sequences, TensorSpec, Workload
 
 Tokens = tuple[int, int, str]
@@ -73,6 +73,24 @@ def _study() -> Functions:
     return {"before": pr87241.before, "after": pr87241.after, "no checks": pr87241.unchecked}
 
 
+def _ladder_rows() -> list[Workload]:
+    """The first is the one that the lesson follows."""
+    calls = {
+        "causal": ((4, 16, 4096, 128), True),
+        "not causal": ((1, 16, 8192, 128), False),
+        "short": ((32, 16, 1024, 128), True),
+        "narrow": ((4, 16, 4096, 64), False),
+    }
+    return [
+        Workload(SDPA, [TensorSpec(shape, "float16")] * 3, {"is_causal": is_causal}, name=name)
+        for name, (shape, is_causal) in calls.items()
+    ]
+
+
+def _rungs() -> Functions:
+    return {name: rung.function for name, rung in (ladder.RUNGS | ladder.DETOURS).items()}
+
+
 _GRID = Grid(
     projection_case,
     choices={"sequences": _COUNTS[:4], "longest": (4, 16, 64, 256), "lengths": ("equal", "ragged")},
@@ -91,3 +109,4 @@ GPU_SWEEPS = (
     Sweep("attention-jagged", "cuda", lambda: list(map(jagged_case, _COUNTS)), seconds=0.1),
     Sweep("attention-uneven-gpu", "cuda", partial(_uneven, 64, _LONGESTS, 16, "float16"), seconds=0.3),
 )
+LADDER = Sweep("attention-ladder", "cuda", _ladder_rows, _rungs, seconds=1.5)

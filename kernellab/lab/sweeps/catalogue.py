@@ -9,6 +9,7 @@ RECORDINGS: dict[str, tuple[Sweep, ...]] = {
     "triangular": triangular_sweeps.GPU_SWEEPS,
     "scan": scan_sweeps.GPU_SWEEPS,
     "attention": attention_sweeps.GPU_SWEEPS,
+    "ladder": (attention_sweeps.LADDER,),
 }
 """By the name of their file in `data/recorded`."""
 
