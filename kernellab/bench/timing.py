@@ -23,6 +23,8 @@ WARMING_CALLS = 2
 """A small call first runs a general kernel, and then a plan's. Either may have to be compiled."""
 MOST_ROUNDS = 11
 FEW_ROUNDS = 3
+_FEW_GPU_CALLS = 4
+"""A round begins with an idle GPU, which waits for the first launch. Further calls hide theirs."""
 # The parts of a contender's budget; finding the calls per round takes the rest.
 _ROUNDS_PART = 0.8
 _DEVICE_PART = 0.15
@@ -147,6 +149,9 @@ class _Lane:
             calls *= 4
             each = self._seconds_each(calls)
         self.calls_per_round = max(1, int(round_seconds / each))
+        if self.device.type == "cuda":
+            affordable = min(_FEW_GPU_CALLS, int(share / FEW_ROUNDS / each))
+            self.calls_per_round = max(self.calls_per_round, affordable)
         # A slow contender may overdraw its share for a few rounds, but not half of the whole budget.
         few = min(FEW_ROUNDS, int(whole_budget / 2 / each))
         self.rounds = min(MOST_ROUNDS, max(1, few, round(share / (each * self.calls_per_round))))

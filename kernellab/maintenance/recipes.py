@@ -35,6 +35,8 @@ SECONDS = {"cuda": 0.3, "cpu": 1.5}
 """For each row of the suite. A shared CPU needs longer to even out."""
 _OWN_PEERS = {DENSE: [FLEX], DECODE: []}
 """Beside torch's back ends, which race in these groups anyway."""
+_LONGER = {DENSE: 3}
+"""Its rows have six contenders, whose calls take milliseconds."""
 _RANDOM_ROWS = {"cuda": 300, "cpu": 150}
 _RANDOM_SEED = 202
 
@@ -59,7 +61,9 @@ def recipes(device: torch.device, seconds: float) -> dict[str, Recipe]:
     suite: dict[str, dict[str, Race]] = {}
     for group, new in {row.group: row.new_shapes for row in load() if device.type in row.devices}.items():
         family, others = (group, []) if new else (group.partition("-")[0], _OWN_PEERS.get(group, peers))
-        race = Race(partial(suite_rows, group, device.type), seconds, (OURS, TORCH, *others))
+        race = Race(
+            partial(suite_rows, group, device.type), seconds * _LONGER.get(group, 1), (OURS, TORCH, *others)
+        )
         suite.setdefault(f"results/{family}-{machine}", {})[group] = race
     hard = partial(load, DATA / "hard-workloads.json")
     random = partial(random_workloads, _RANDOM_ROWS[device.type], _RANDOM_SEED, device.type)

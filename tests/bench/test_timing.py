@@ -5,7 +5,7 @@ from itertools import groupby
 import pytest
 import torch
 
-from kernellab.bench import copy_bandwidth, time_calls
+from kernellab.bench import copy_bandwidth, time_calls, timing
 
 
 class Clock:
@@ -88,3 +88,11 @@ def test_bandwidth_counts_bytes_read_and_written(monkeypatch, device):
     monkeypatch.setattr("kernellab.bench.machine.free_bytes", lambda device: 4_000_000)
     monkeypatch.setattr("kernellab.bench.machine.time_calls", spy)
     assert copy_bandwidth(device) == pytest.approx(2e6 / timings["copy"].us / 1e3, rel=1e-3)
+
+
+@pytest.mark.parametrize(("device", "calls", "rounds"), [("cuda", 4, 3), ("cpu", 1, 11)])
+def test_a_gpu_gives_up_rounds_for_calls_that_follow_one_another(device, calls, rounds, monkeypatch):
+    monkeypatch.setattr(timing._Lane, "_seconds_each", lambda lane, calls: 0.004)
+    lane = timing._Lane(print, torch.device(device))
+    lane.calibrate(0.05, 0.4)
+    assert (lane.calls_per_round, lane.rounds) == (calls, rounds)
