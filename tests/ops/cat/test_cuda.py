@@ -20,7 +20,7 @@ def launcher(request, monkeypatch):
 
     forget_plans(monkeypatch)
     if request.param == "triton's":
-        monkeypatch.setattr(launch, "_TRIED_VERSIONS", ())
+        monkeypatch.setattr("kernellab.runtime.backends.TRIED_TRITONS", ())
     elif not launch.launches_directly():
         pytest.skip("this Triton is launched through its own launcher only")
 

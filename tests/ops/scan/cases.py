@@ -49,6 +49,9 @@ CASES = {
     "transposed input": Case((72, 1200), 0, ACROSS, "transposed tiles", True, torch.t),
     "short transposed input": Case((150, 21), 0, ACROSS, "transposed tiles", view=torch.t),
     "transposed result": Case((203, 70), 1, ACROSS, "transposed tiles", view=torch.t),
+    "interleaved lines": Case(
+        (203, 4, 3), 2, ACROSS, "transposed tiles", view=lambda stored: stored.permute(2, 1, 0)
+    ),
     "expanded": Case((1, 50), 0, ACROSS, "columns", view=lambda stored: stored.expand(70, 50)),
 }
 

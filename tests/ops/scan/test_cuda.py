@@ -68,7 +68,7 @@ def test_the_host_does_not_wait_forwards_or_backwards(tensor, name):
 def test_a_graph_replays_on_new_values(tensor, launcher, monkeypatch):
     forget_plans(monkeypatch)
     if launcher == "triton's":
-        monkeypatch.setattr("kernellab.runtime.gpu.launch._TRIED_VERSIONS", ())
+        monkeypatch.setattr("kernellab.runtime.backends.TRIED_TRITONS", ())
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         sums, highest = kl.cumsum(tensor, 0), kl.cummax(tensor, 0)

@@ -39,7 +39,7 @@ def check_by_strips(result, tensor):
         ((2**28 + 1, 3, 3), lambda whole: whole.mT, "boxes", "elements", 64),
         ((47_008, 47_024), lambda whole: whole.T, "vector tiles", "zero runs", 64),
         ((47_001, 47_003), lambda whole: whole.T, "tiles", "zero runs", 64),
-        ((47_001, 47_003), lambda whole: whole[:, 1:], "rows", "zero runs", 64),
+        ((47_001, 47_003), lambda whole: whole[:, 1:], "words", "zero runs", 64),
         ((46_301, 46_303), lambda whole: whole, "vectors", "zero runs", 32),
         ((46_301, 46_303), lambda whole: whole.T, "tiles", "zero runs", 32),
     ],
@@ -82,11 +82,10 @@ def test_past_int32_on_the_cpu():
 @pytest.mark.gpu
 @pytest.mark.parametrize("direct", [True, False], ids=["direct", "triton's launcher"])
 def test_streams_graphs_and_no_waiting(direct, monkeypatch):
-    from kernellab.runtime.gpu import launch
 
     forget_plans(monkeypatch)
     if not direct:
-        monkeypatch.setattr(launch, "_TRIED_VERSIONS", ())
+        monkeypatch.setattr("kernellab.runtime.backends.TRIED_TRITONS", ())
     tensor = values(3, 50, 70, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

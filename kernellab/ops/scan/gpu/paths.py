@@ -37,6 +37,11 @@ def _splits_sectors(lines: Lines) -> bool:
     return lines.width * lines.target.dtype.itemsize % SECTOR != 0
 
 
+def _interleaved(lines: Lines) -> int:
+    """How many lines lie between two steps of one in the input. Along the rows, each would read them all."""
+    return math.prod(dim.size for dim in lines.others if 0 < dim.input < (lines.along.input or math.inf))
+
+
 _SMALL = Guard[Lines](
     "small call",
     lambda lines: is_small(lines.length * lines.count, lines.length),
@@ -65,7 +70,7 @@ _CROSSED = Guard[Lines](
     lambda lines: (
         lines.width > _MOST_NARROW
         if lines.input_fastest is lines.along
-        else lines.width == 1 and lines.input_fastest.size > _MOST_NARROW and lines.input_fastest.input > 0
+        else lines.width == 1 and _interleaved(lines) > _MOST_NARROW
     ),
     lambda lines: "the input does not run across the result, or too few lines do",
 )

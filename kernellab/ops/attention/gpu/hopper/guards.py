@@ -14,7 +14,7 @@ from kernellab.runtime.guards import Guard, Path
 WARP_SPECIALISED = "warp-specialised"
 
 FEWEST_QUERIES = FEWEST_KEYS = 256
-FEWEST_PAIRS = 2**25
+FEWEST_FLOPS = 2**33
 MOST_TOKENS = 2**30
 
 
@@ -36,9 +36,10 @@ class Facts(NamedTuple):
         return int(min(keys, terms.left + 1 + (0 if terms.causal else terms.right)))
 
     @property
-    def pairs(self) -> int:
+    def flops(self) -> int:
         sizes = self.geometry.sizes
-        return int(sizes.sequences * sizes.heads * self.queries * self.keys)
+        scores = sizes.sequences * sizes.heads * self.queries * self.keys
+        return int(2 * scores * (sizes.dim + sizes.value_dim))
 
 
 def _has_whole_rows(call: Facts) -> bool:
@@ -63,8 +64,10 @@ HOPPER: Path[Facts] = Path(
         ),
         Guard(
             "enough work",
-            lambda call: call.pairs >= FEWEST_PAIRS,
-            lambda call: f"its slower launch pays from {FEWEST_PAIRS:,} scores, and there are {call.pairs:,}",
+            lambda call: call.flops >= FEWEST_FLOPS,
+            lambda call: (
+                f"its slower launch pays from {FEWEST_FLOPS:.1e} FLOPs, and there are {call.flops:.1e}"
+            ),
         ),
         Guard(
             "half precision",
