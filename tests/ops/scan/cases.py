@@ -50,7 +50,7 @@ CASES = {
     "short transposed input": Case((150, 21), 0, ACROSS, "transposed tiles", view=torch.t),
     "transposed result": Case((203, 70), 1, ACROSS, "transposed tiles", view=torch.t),
     "interleaved lines": Case(
-        (203, 4, 3), 2, ACROSS, "transposed tiles", view=lambda stored: stored.permute(2, 1, 0)
+        (203, 4, 3), 2, ALONG, "transposed tiles", view=lambda stored: stored.permute(2, 1, 0)
     ),
     "expanded": Case((1, 50), 0, ACROSS, "columns", view=lambda stored: stored.expand(70, 50)),
 }
