@@ -27,8 +27,7 @@ def _on_hopper():
 
 @pytest.fixture
 def _at_any_length(monkeypatch):
-    monkeypatch.setattr(guards, "FEWEST_QUERIES", 0)
-    monkeypatch.setattr(guards, "FEWEST_KEYS", 0)
+    monkeypatch.setattr(guards, "SHORTEST", 0)
     monkeypatch.setattr(guards, "FEWEST_FLOPS", 0)
     for module in (plan, general):
         monkeypatch.setattr(module, "plan_decoding", lambda *_: None)

@@ -58,6 +58,7 @@ def test_a_long_call_is_explained():
     ("guard", "inputs", "options"),
     [
         ("long sequences", [layout(512, 16, 100, 64)], PLAIN),
+        ("long sequences", [layout(512, 16, 400, 64)], PLAIN),
         ("enough work", [layout(1, 2, 1024, 64)], PLAIN),
         ("half precision", [layout(2, 16, 2048, 64, dtype=torch.float32)], PLAIN),
         ("plain scores", [LONG] * 3 + [layout(2048, 2048, dtype=torch.bool)], PLAIN._replace(has_mask=True)),

@@ -13,7 +13,8 @@ from kernellab.runtime.guards import Guard, Path
 
 WARP_SPECIALISED = "warp-specialised"
 
-FEWEST_QUERIES = FEWEST_KEYS = 256
+SHORTEST = 256
+_NARROW = 64
 FEWEST_FLOPS = 2**33
 MOST_TOKENS = 2**30
 
@@ -36,6 +37,11 @@ class Facts(NamedTuple):
         return int(min(keys, terms.left + 1 + (0 if terms.causal else terms.right)))
 
     @property
+    def shortest(self) -> int:
+        """With narrow heads the plain kernel's small tiles are quick, and waste less at a sequence's end."""
+        return SHORTEST * (2 if self.geometry.sizes.dim <= _NARROW else 1)
+
+    @property
     def flops(self) -> int:
         sizes = self.geometry.sizes
         scores = sizes.sequences * sizes.heads * self.queries * self.keys
@@ -56,9 +62,9 @@ HOPPER: Path[Facts] = Path(
     (
         Guard(
             "long sequences",
-            lambda call: call.queries >= FEWEST_QUERIES and call.keys >= FEWEST_KEYS,
+            lambda call: min(call.queries, call.keys) >= call.shortest,
             lambda call: (
-                f"it pays from {FEWEST_QUERIES} queries that see {FEWEST_KEYS} keys, "
+                f"it pays from {call.shortest} queries that see as many keys, "
                 f"and a sequence of mean length has {call.queries:,} that see {call.keys:,}"
             ),
         ),
@@ -113,4 +119,4 @@ HOPPER: Path[Facts] = Path(
 
 def is_for_hopper(geometry: Geometry, card: Card) -> bool:
     """A small call is turned away at the first comparison."""
-    return geometry.sizes.queries >= FEWEST_QUERIES and bool(HOPPER.admits(Facts(geometry, card)))
+    return geometry.sizes.queries >= SHORTEST and bool(HOPPER.admits(Facts(geometry, card)))
