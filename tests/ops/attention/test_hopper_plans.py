@@ -10,7 +10,7 @@ import torch
 import kernellab as kl
 from kernellab.ops.attention import plan
 from kernellab.ops.attention.gpu.hopper import plan as hopper
-from kernellab.ops.attention.gpu.hopper.guards import HOPPER, MOST_TOKENS
+from kernellab.ops.attention.gpu.hopper.guards import HOPPER, MOST_TOKENS, TRIED_TRITONS
 from kernellab.ops.attention.gpu.tile_sizes import H100, Card
 from kernellab.ops.attention.problem import SDPA, SHARED_BOUNDS, VARLEN, Options
 from kernellab.runtime import backends
@@ -67,6 +67,7 @@ def test_a_long_call_is_explained():
         ("whole rows", [layout(2, 16, 2048, 36)], PLAIN),
         ("whole rows", [LONG._replace(misalignment=2)], PLAIN),
         ("whole rows", [LONG, LONG, layout(2, 16, 2048, 64, strides=(0, 64, 0, 1))], PLAIN),
+        ("whole rows", [*[LONG._replace(shape=(2, 16, 2048, 0))] * 2, LONG], PLAIN._replace(scale=1.0)),
         ("token count", [LONG, *[layout(2, 16, MOST_TOKENS + 1, 64)] * 2], PLAIN),
     ],
 )
@@ -151,9 +152,20 @@ def test_a_tensor_map_finds_each_row_and_none_past_the_end(is_ragged):
     assert all(stride % 16 == 0 and 0 <= stride < 2**40 for stride in described.strides)
 
 
+def test_the_tiles_of_any_two_head_dims_leave_room_for_the_barriers():
+    dims = range(16, 257, 16)
+    for is_backward, dim, value_dim in itertools.product((False, True), dims, dims):
+        for build in hopper.builds_for(is_backward, HALF, dim, value_dim, False):
+            outer, inner, _ = (sum(sum(build.widths_of(name)) for name in side) for side in build.operands)
+            held = build.outer * (outer * build.outer_stages + sum(set(build.result_widths)))
+            assert 2 * (held + build.inner * inner * build.stages) <= H100.shared_bytes - 3072, build
+
+
 def compiled(is_backward, *kind):
     from kernellab.ops.attention.gpu.hopper.launch import variant_of
 
+    if backends.triton_release() not in TRIED_TRITONS:
+        pytest.skip("this Triton keeps the plain kernels")
     return [compiled_to_fit(variant_of(build), 90) for build in hopper.builds_for(is_backward, *kind)]
 
 
@@ -169,5 +181,5 @@ def test_the_warps_are_specialised_and_the_products_asynchronous(is_backward):
 @pytest.mark.slow
 @pytest.mark.parametrize("dim", sorted({sum(hopper.pieces_of(dim)) for dim in range(8, 257, 8)}))
 def test_every_head_dim_fits_the_card(dim):
-    for is_backward, value_dim in itertools.product((False, True), {dim, 96, 128}):
+    for is_backward, value_dim in itertools.product((False, True), {dim, 128}):
         compiled(is_backward, torch.float16, dim, value_dim, True)

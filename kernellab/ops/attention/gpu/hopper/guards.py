@@ -49,12 +49,10 @@ class Facts(NamedTuple):
 
 
 def _has_whole_rows(call: Facts) -> bool:
-    geometry = call.geometry
-    strides, columns = (
-        geometry.strides[4 * FIRST_MATRIX :],
-        math.gcd(geometry.sizes.dim, geometry.sizes.value_dim),
-    )
-    return geometry.is_aligned and vector_of(strides, columns, geometry.dtype) > 1 and 0 not in strides[2::4]
+    geometry, dim = call.geometry, call.geometry.sizes.dim
+    strides = geometry.strides[4 * FIRST_MATRIX :]
+    vector = vector_of(strides, math.gcd(dim, geometry.sizes.value_dim), geometry.dtype)
+    return geometry.is_aligned and vector > 1 and 0 not in (dim, *strides[2::4])
 
 
 HOPPER: Path[Facts] = Path(
