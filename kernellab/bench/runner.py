@@ -101,5 +101,6 @@ def _select(
         if match and not any(match in workload.name for workload in candidates):
             raise ValueError(f"none of the chosen workloads has {match!r} in its name")
         named = f" with {match!r} in its name" if match else ""
-        raise ValueError(f"none of the chosen workloads is meant for {device.type}{named}")
+        hint = "; they need a GPU, and docs/performance.md has the suite's figures" * (device.type == "cpu")
+        raise ValueError(f"none of the chosen workloads is meant for {device.type}{named}{hint}")
     return selected

@@ -106,6 +106,8 @@ class Geometry(NamedTuple):
     longest_key: int
     terms: Terms
     tf32: bool
+    values_apart: bool = False
+    """Whether the value has `Bounds` of its own, so that its sequences may start elsewhere than the key's."""
 
     @property
     def is_backward(self) -> bool:

@@ -135,7 +135,7 @@ class Plan(NamedTuple):
         return run_each if self.outer_dims else run
 
     def explain(self) -> Work:
-        """Each tensor's bytes count once, with the last launch: how they divide depends on the lengths."""
+        """Each tensor's bytes count once, with one launch: how they divide depends on the lengths."""
         turns = math.prod(size for size, *_ in self.outer_dims)
         moved = _moved_bytes([*self.call.inputs, *self.call.targets]) // turns
         if isinstance(self.work, Loop):
@@ -144,18 +144,21 @@ class Plan(NamedTuple):
             detail += f"; each head's keys are cut into {self.work.parts} parts" * (self.work.parts > 1)
             return Work((Step(FUSED, 3, threads, moved, detail),) * turns)
         if isinstance(self.work, Decoding):
-            launches = self.work.details
+            launches, counted = self.work.details, 1
         else:
             launches = [(one.programs, one.detail) for one in self.work]
+            counted = len(launches)
         steps = (
-            Step(FUSED, 3, programs, moved * (number == len(launches)), detail)
+            Step(FUSED, 3, programs, moved * (number == counted), detail)
             for number, (programs, detail) in enumerate(launches, 1)
         )
         why = self.geometry and HOPPER.refusal(Facts(self.geometry, card_of(self.call.inputs[0].device)))
         if why:
             return Work(tuple(steps) * turns, (Refusal(HOPPER.name, why),))
         passed = f"{HOPPER.name} passes its guards: {', '.join(guard.name for guard in HOPPER.guards)}"
-        return Work(tuple(steps) * turns, notes=(passed,) * bool(launches))
+        return Work(
+            tuple(steps) * turns, notes=(passed,) * isinstance(self.work and self.work[0], hopper.Launch)
+        )
 
 
 def _moved_bytes(layouts: Sequence[Layout]) -> int:
@@ -237,6 +240,7 @@ def _plan(call: Call, operands: tuple[int, ...], seed: int) -> Plan:
         longest_key=keys if options.longest_key is None else min(options.longest_key, keys),
         terms=terms_of(options, problem.scale),
         tf32=options.tf32,
+        values_apart=options.bounds[2:4] != options.bounds[4:6],
     )
     if call.backend == "cpu":
         return Plan(call, places, outer_dims, geometry, plan_loop(geometry))

@@ -106,6 +106,13 @@ def test_layouts():
     check(sdpa, *tensors, nest=lambda *leaves: [jagged(leaf, offsets, lengths) for leaf in leaves])
 
 
+@pytest.mark.usefixtures("_at_any_length")
+def test_a_value_with_offsets_of_its_own():
+    query, key, _, offsets, _, _, _ = packed("cuda", [200, 300], heads=2, dim=64, dtype=HALF)
+    value, starts = normal(564, 2, 64, dtype=HALF, device="cuda"), (offsets, offsets, offsets + 64)
+    check(sdpa, query, key, value, nest=lambda *leaves: list(map(jagged, leaves, starts)))
+
+
 def test_the_gradient_of_a_sum_is_that_of_its_ones():
     inputs = [tensor.requires_grad_() for tensor in dense("cuda", 2048, 2048, 64, HALF, heads=8)]
     output = sdpa(*inputs)

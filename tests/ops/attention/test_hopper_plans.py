@@ -12,7 +12,7 @@ from kernellab.ops.attention import plan
 from kernellab.ops.attention.gpu.hopper import plan as hopper
 from kernellab.ops.attention.gpu.hopper.guards import HOPPER, MOST_TOKENS, TRIED_TRITONS
 from kernellab.ops.attention.gpu.tile_sizes import H100, Card
-from kernellab.ops.attention.problem import SDPA, SHARED_BOUNDS, VARLEN, Options
+from kernellab.ops.attention.problem import ABSENT, SDPA, SHARED_BOUNDS, VARLEN, Options
 from kernellab.runtime import backends
 from kernellab.runtime.layout import Layout, dense_strides
 from kernellab.runtime.plans import Call
@@ -64,6 +64,7 @@ def test_a_long_call_is_explained():
         ("plain scores", [LONG] * 3 + [layout(2048, 2048, dtype=torch.bool)], PLAIN._replace(has_mask=True)),
         ("plain scores", [LONG] * 3 + [layout(1, dtype=torch.int64)], PLAIN._replace(dropout_p=0.1)),
         ("plain scores", [LONG], PLAIN._replace(scale=-1.0)),
+        ("plain scores", [LONG], PLAIN._replace(scale=1e-50)),
         ("whole rows", [layout(2, 16, 2048, 36)], PLAIN),
         ("whole rows", [LONG._replace(misalignment=2)], PLAIN),
         ("whole rows", [LONG, LONG, layout(2, 16, 2048, 64, strides=(0, 64, 0, 1))], PLAIN),
@@ -86,6 +87,18 @@ def test_a_ragged_batch_is_judged_by_its_mean_length_and_its_window():
     assert refused(300).startswith("long sequences") and refused(20, window=(64, 0)).startswith(
         "long sequences"
     )
+
+
+@pytest.mark.parametrize("value_offsets", [3, 4])
+def test_a_value_with_offsets_of_its_own_gets_the_plain_backward_pass(value_offsets):
+    bounds = (3, ABSENT, 3, ABSENT, value_offsets, ABSENT)
+    options = PLAIN._replace(bounds=bounds, keeps_statistics=True)
+    inputs = (*[layout(16, 8192, 128)] * 3, *[layout(5, dtype=torch.int64)] * 2)
+    assert refusal(*inputs, options=options) is None
+    output, statistics = plan.describe_output(inputs, options)
+    inputs += output, statistics, output
+    backward = plan.plan_backward(Call(inputs, plan.describe_gradients(inputs, options), options, "triton"))
+    assert {isinstance(launch, hopper.Launch) for launch in backward.work} == {value_offsets == 3}
 
 
 def test_other_cards_and_untried_tritons_keep_the_plain_kernel(monkeypatch):

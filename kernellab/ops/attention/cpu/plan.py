@@ -93,7 +93,7 @@ def plan_loop(geometry: Geometry) -> Loop:
     if geometry.sizes.group > 1 and _shares_keys(geometry):
         stacked = geometry.sizes.group if geometry.is_ragged else 1
         geometry = _with_groups_as_queries(geometry)
-    dtype, mask, strides, _, _, steps, sizes, is_ragged, longest_query, longest_key, terms, _ = geometry
+    dtype, mask, strides, _, _, steps, sizes, is_ragged, longest_query, longest_key, terms, _, _ = geometry
     queries, keys, _, dim, value_dim, heads, group, sequences = sizes
     if is_ragged:
         queries, keys = queries // sequences, keys // sequences

@@ -232,9 +232,12 @@ def _choose_kernel(name: str, size: int, geometry: Geometry, card: Card) -> Kern
 
 
 def needs_of(name: str, size: int, geometry: Geometry, mask_is_aligned: bool) -> Needs:
-    dtype, mask, strides, is_aligned, _, _, sizes, _, _, _, terms, tf32 = geometry
+    dtype, mask, strides, is_aligned, _, _, sizes, _, _, _, terms, tf32, _ = geometry
     matrices = strides[4 * FIRST_MATRIX :]
-    if size == HUGE and 0 in matrices[2::4]:  # The copy engine takes no broadcast rows.
+    if size == HUGE and 0 in (
+        sizes.dim,
+        *matrices[2::4],
+    ):  # The copy engine takes no empty or broadcast rows.
         size = LONG
     return Needs(
         name,

@@ -15,6 +15,7 @@ WARP_SPECIALISED = "warp-specialised"
 
 SHORTEST = 256
 _NARROW = 64
+_TINY = torch.finfo(torch.float32).tiny
 FEWEST_FLOPS = 2**33
 MOST_TOKENS = 2**30
 
@@ -81,7 +82,8 @@ HOPPER: Path[Facts] = Path(
         Guard(
             "plain scores",
             lambda call: (
-                not (call.geometry.mask or call.geometry.terms.drop_below) and call.geometry.terms.scale > 0
+                not (call.geometry.mask or call.geometry.terms.drop_below)
+                and call.geometry.terms.scale > _TINY
             ),
             lambda call: "it takes no attn_mask, no dropout, and only a positive scale",
         ),
@@ -89,6 +91,11 @@ HOPPER: Path[Facts] = Path(
             "whole rows",
             _has_whole_rows,
             lambda call: "the copy engine takes contiguous rows of their own, in multiples of 16 bytes",
+        ),
+        Guard(
+            "shared offsets",
+            lambda call: not (call.geometry.is_backward and call.geometry.values_apart),
+            lambda call: "it stores the value's gradient where the key's sequences start",
         ),
         Guard(
             "token count",
