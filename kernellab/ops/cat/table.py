@@ -3,14 +3,15 @@
 It is compiled, and reads the survey's fingerprint: Python would spend longer on each input than torch does.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from kernellab.runtime.compat.tensor_fields import HEADER, Words
-from kernellab.runtime.cpu.jit import helper, python_function
-from kernellab.runtime.cpu.memory import pointer
+from kernellab.runtime.cpu.jit import BUFFER, helper, python_function
+from kernellab.runtime.cpu.memory import address_of, pointer
 from kernellab.runtime.layout import ALIGNMENT, dense_strides, suggests_channels_last
 from kernellab.runtime.survey import Survey
 
@@ -42,8 +43,9 @@ _SIZE, _SOURCE_STRIDE, _TARGET_STRIDE, _DIM_FIELDS = range(4)
 FIELDS = _DIMS + RANK * _DIM_FIELDS
 
 
-class Table(NamedTuple):
-    rows: Words
+@dataclass(slots=True)
+class Table:
+    rows: bytearray
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """With `shape`, the result's."""
@@ -58,19 +60,20 @@ def table_of(tensors: tuple[torch.Tensor, ...], dim: int, found: Survey) -> Tabl
     fingerprint, addresses, _ = found
     first = tensors[0]
     shape = list(first.shape)
-    if type(fingerprint) is not bytes or not -len(shape) <= dim < len(shape):
+    rank, rows = len(shape), bytearray(8 * FIELDS * len(tensors))
+    if type(fingerprint) is not bytes or not -rank <= dim < rank:
         return None
-    dim %= len(shape)
-    channels_last = len(shape) > 3 and all(suggests_channels_last(one.shape, one.stride()) for one in tensors)
-    rows = np.empty(len(tensors) * FIELDS, _INT64)
-    shape[dim], words, most_words, runs = _fill(
-        fingerprint, addresses, rows, dim, first.itemsize, channels_last
-    )
-    return (
-        Table(rows, tuple(shape), dense_strides(shape, channels_last), words, most_words, runs)
-        if words
-        else None
-    )
+    dim %= rank
+    channels_last = rank > 3 and _are_channels_last(tensors)
+    shape[dim], words, most, runs = _fill(fingerprint, addresses, rows, dim, first.itemsize, channels_last)
+    if not words:
+        return None
+    return Table(rows, tuple(shape), dense_strides(shape, channels_last), words, most, runs)
+
+
+def _are_channels_last(tensors: tuple[torch.Tensor, ...]) -> bool:
+    first = tensors[0].stride()  # Two strides rule out most calls, and quickly.
+    return first[1] <= first[-1] and all(suggests_channels_last(one.shape, one.stride()) for one in tensors)
 
 
 @helper
@@ -93,7 +96,7 @@ def _set_dim(row: Any, dim: int, size: int, source_stride: int, target_stride: i
 
 
 def _fill_rows(
-    fingerprint: bytes, addresses: Words, rows: Words, joined: int, itemsize: int, channels_last: bool
+    fingerprint: bytes, addresses: Words, rows: bytearray, joined: int, itemsize: int, channels_last: bool
 ) -> tuple[int, int, int, int]:
     """Gives the result's length along `joined`, and the counts of `Table`. They are 0 if it declines."""
     layouts = np.frombuffer(fingerprint, np.int64)
@@ -108,7 +111,7 @@ def _fill_rows(
 
     position = words = most_words = runs = 0
     for index in range(count):
-        row = pointer(np.int64(rows.ctypes.data) + 8 * FIELDS * index, np.int64)
+        row = pointer(address_of(rows) + 8 * FIELDS * index, np.int64)
         sizes = first + index * step
         for dim in range(RANK):
             _set_dim(row, dim, 1 if dim else itemsize, 1, 1)
@@ -150,7 +153,4 @@ def _fill_rows(
     return length, words, most_words, runs
 
 
-_INT64 = np.dtype(np.int64)
-_fill = python_function(
-    _fill_rows, "UniTuple(i8, 4)(Bytes(u1, 1, 'C', True), i8[::1], i8[::1], i8, i8, b1)", nogil=False
-)
+_fill = python_function(_fill_rows, f"UniTuple(i8, 4)({BUFFER}, i8[::1], {BUFFER}, i8, i8, b1)", nogil=False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernellab.ops.triangular.plan import WITHOUT_ZEROS, InPlace, Triangle
+from kernellab.ops.triangular.plan import WITHOUT_ZEROS, InPlace
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.overlap import may_overlap_itself
 
@@ -22,9 +22,11 @@ class Matrices(NamedTuple):
     strides: tuple[Any, ...]
 
 
-def matrices_of(input: torch.Tensor, triangle: Triangle, most_elements: int) -> tuple[int, ...] | None:
+def matrices_of(
+    input: torch.Tensor, triangle: tuple[int, bool], most_elements: int
+) -> tuple[int, ...] | None:
     """The fields of `Matrices` in a flat tuple. None for a large call, and for one that may be wrong."""
-    shape, strides, elements = input.shape, input.stride(), input.numel()
+    shape, strides, elements, (diagonal, upper) = input.shape, input.stride(), input.numel(), triangle
     missing = RANK - len(shape)
     if not (0 <= missing <= RANK - 2 and 0 < elements <= most_elements) or input.dtype in WITHOUT_ZEROS:
         return None
@@ -37,7 +39,6 @@ def matrices_of(input: torch.Tensor, triangle: Triangle, most_elements: int) -> 
             return None
     elif max(strides) >= 2**31:
         return None
-    if not -(2**30) < triangle.diagonal < 2**30:
+    if not -(2**30) < diagonal < 2**30:
         return None
-    side = 1 if triangle.upper else -1
-    return elements, side, triangle.diagonal, *(1,) * missing, *shape, *(0,) * missing, *strides
+    return elements, 1 if upper else -1, diagonal, *(1,) * missing, *shape, *(0,) * missing, *strides

@@ -15,8 +15,8 @@ import numpy.typing as npt
 import torch
 
 from kernellab.runtime.compat.torch_state import torch_symbol
-from kernellab.runtime.cpu.jit import python_function
-from kernellab.runtime.cpu.memory import call, pointer
+from kernellab.runtime.cpu.jit import BUFFER, python_function
+from kernellab.runtime.cpu.memory import address_of, call, pointer
 from kernellab.runtime.layout import ALIGNMENT
 from kernellab.runtime.survey import PLAIN_TYPES, Survey
 
@@ -43,10 +43,9 @@ _PROMOTED = (
 )
 
 
-def _read_fields(
-    fields: Words, items: int, itemsize: int, rank: int, addresses: Words, fingerprint: Words
-) -> int:
-    """Fill `addresses` and `fingerprint` from a tuple of tensors that differ at most in dtype and layout."""
+def _read_fields(known: bytes, items: int, itemsize: int, rank: int, addresses: Words, blank: bytes) -> int:
+    """Fill in `addresses` and a `blank` fingerprint, from tensors that differ at most in dtype and layout."""
+    fields, fingerprint = pointer(address_of(known), np.int64), pointer(address_of(blank), np.int64)
     flags = 0
     at = HEADER
     for index in range(len(addresses)):
@@ -96,22 +95,22 @@ def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
     """The compiled survey, or None if this torch does not lay its tensors out in a way that we can find."""
     try:
         with torch.inference_mode(False):
-            fields = _find_fields()
+            fields = _find_fields().tobytes()
     except (AttributeError, ValueError, RuntimeError):
         return None
-    read = python_function(_read_fields, "i8(i8[::1], i8, i8, i8, i8[::1], i8[::1])", nogil=False)
+    read = python_function(_read_fields, f"i8({BUFFER}, i8, i8, i8, i8[::1], {BUFFER})", nogil=False)
     empty, int64 = np.empty, np.dtype(np.int64)
 
     def survey(tensors: tuple[Any, ...]) -> Survey | None:
-        first = tensors[0]
+        first, count = tensors[0], len(tensors)
         rank = first.ndim
-        addresses = empty(len(tensors), int64)
-        fingerprint = empty(HEADER + len(tensors) * (1 + 2 * rank), int64)
+        # Bytes may be written while they are new, and nobody has seen or hashed them.
+        addresses, fingerprint = empty(count, int64), bytes(8 * (HEADER + count * (1 + 2 * rank)))
         flags = read(fields, id(tensors), first.itemsize, rank, addresses, fingerprint)
         if 0 <= flags < _MIXED:
-            return fingerprint.tobytes(), addresses, flags
+            return fingerprint, addresses, flags
         # Only a fingerprint of one dtype is plain bytes, which `cat`'s table is made from.
-        return None if flags == _DECLINED else ((fingerprint.tobytes(),), addresses, flags & _TRACKED)
+        return None if flags == _DECLINED else ((fingerprint,), addresses, flags & _TRACKED)
 
     return survey if _agrees_with_torch(survey) else None
 

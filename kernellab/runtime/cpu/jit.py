@@ -20,6 +20,9 @@ if numba.config.DISABLE_JIT:
 _CFunc = private("numba.core.ccallback:CFunc")
 _OPTIONS = {"error_model": "numpy", "boundscheck": False}
 
+BUFFER = "Bytes(u1, 1, 'C', True)"
+"""In a signature: bytes, a bytearray, or a contiguous array of one dim."""
+
 # A cfunc's code is freed with it, and plans hold only its address.
 _alive: list[Any] = []
 

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernellab.runtime.cpu import vectors
+from kernellab.runtime.cpu.jit import helper
 from kernellab.runtime.cpu.vectors import INT64, Vector, emitting, moved
 
 _BYTE = ir.IntType(8)
@@ -15,6 +17,11 @@ _BYTE = ir.IntType(8)
 
 def _cast(builder: Any, address: Any, pointee: Any) -> Any:
     return builder.inttoptr(address, pointee.as_pointer())
+
+
+@helper
+def address_of(buffer: Any) -> Any:
+    return np.int64(np.frombuffer(buffer, np.uint8).ctypes.data)
 
 
 @intrinsic

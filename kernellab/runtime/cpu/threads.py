@@ -18,10 +18,12 @@ import torch
 
 from kernellab.runtime import loading
 from kernellab.runtime.compat.torch_state import torch_symbol
-from kernellab.runtime.cpu.jit import c_function, python_function
-from kernellab.runtime.cpu.memory import call, pointer, stack_bytes
+from kernellab.runtime.cpu.jit import BUFFER, c_function, python_function
+from kernellab.runtime.cpu.memory import address_of, call, pointer, stack_bytes
 
 Words = npt.NDArray[np.int64]
+Table = Words | bytes | bytearray
+"""Packing bytes takes less than half the time of making an array."""
 
 _KERNEL, _TABLE, _ADDRESSES, _TARGET, _TOTAL, _CHUNK, _OPENMP = range(7)
 _PARALLEL, _THREAD_NUMBER, _TEAM_SIZE, _WORKER = range(4)
@@ -39,7 +41,7 @@ def _take_chunks(job_address: int) -> None:
 
 
 def _run_range(kernel: int, table: Any, addresses: Any, target: int, start: int, stop: int) -> None:
-    call(kernel, (np.int64(table.ctypes.data), np.int64(addresses.ctypes.data), target, start, stop))
+    call(kernel, (address_of(table), address_of(addresses), target, start, stop))
 
 
 def _run_team(
@@ -48,8 +50,8 @@ def _run_team(
     job_address = stack_bytes(56)
     job = pointer(job_address, np.int64)
     job[_KERNEL] = kernel
-    job[_TABLE] = table.ctypes.data
-    job[_ADDRESSES] = addresses.ctypes.data
+    job[_TABLE] = address_of(table)
+    job[_ADDRESSES] = address_of(addresses)
     job[_TARGET] = target
     job[_TOTAL] = total
     job[_CHUNK] = chunk
@@ -59,7 +61,7 @@ def _run_team(
 
 @functools.cache
 def _serial() -> Callable[..., None]:
-    return python_function(_run_range, "void(i8, i8[::1], i8[::1], i8, i8, i8)", nogil=True)
+    return python_function(_run_range, f"void(i8, {BUFFER}, {BUFFER}, i8, i8, i8)", nogil=True)
 
 
 @functools.cache
@@ -68,11 +70,11 @@ def _team() -> tuple[Callable[..., None], Words] | None:
     symbols = [torch_symbol(name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")]
     if not all(symbols):
         return None
-    run = python_function(_run_team, "void(i8, i8[::1], i8[::1], i8, i8, i8, i8, i8[::1])", nogil=True)
+    run = python_function(_run_team, f"void(i8, {BUFFER}, {BUFFER}, i8, i8, i8, i8, i8[::1])", nogil=True)
     return run, np.array([*symbols, c_function(_take_chunks)])
 
 
-def spread(kernel: int, table: Words, addresses: Words, target: int, total: int, parts: int) -> None:
+def spread(kernel: int, table: Table, addresses: Table, target: int, total: int, parts: int) -> None:
     """Run `kernel` over `total` items, cut into at most `parts` equal chunks that threads take in turn."""
     # All of torch's threads or one: OpenMP ends and restarts threads whenever the size of the team changes.
     threads = torch.get_num_threads() if parts > 1 else 1

@@ -1,13 +1,12 @@
 """The general CPU kernel of `cat`: any strides, no plan, and one compiled function for every dtype."""
 
-import functools
 import math
+import struct
 from typing import Any
 
 import numpy as np
 import torch
 
-from kernellab.ops.cat.plan import Join
 from kernellab.ops.cat.table import RANK, Copy, copy_at, table_of
 from kernellab.ops.copy.cpu.kernels import copy_strided
 from kernellab.runtime.compat.torch_state import quick_empty
@@ -72,13 +71,13 @@ def _share(copy: Copy, dim: int, shared: int, start: int, stop: int) -> tuple[in
 
 
 _KERNEL = c_function(concatenate)
-_in_memory = functools.lru_cache(64)(lambda count: np.array((count,), np.int64))
+_in_memory = struct.Struct("q").pack
 _empty = quick_empty(torch.device("cpu"))
 
 
-def run(tensors: tuple[torch.Tensor, ...], join: Join, found: Survey) -> Any:
-    dtype = tensors[0].dtype
-    table = table_of(tensors, join.dim, found) if join.dtype in (None, dtype) else None
+def run(tensors: tuple[torch.Tensor, ...], join: tuple[int, Any], found: Survey) -> Any:
+    (dim, wanted), dtype = join, tensors[0].dtype
+    table = table_of(tensors, dim, found) if wanted in (None, dtype) else None
     if table is None:
         return None
     written = math.prod(table.shape) * dtype.itemsize

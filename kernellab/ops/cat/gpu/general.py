@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from kernellab.ops.cat.plan import Join
 from kernellab.ops.cat.table import FIELDS, RANK, Copy, Dim, table_of
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.compat.torch_state import quick_empty
@@ -77,14 +76,14 @@ def variant() -> Variant:
     return Variant(concatenate, {"target": "i64", "copies": (copy,) * _INPUTS}, {"BLOCK": _BLOCK}, stages=1)
 
 
-def run(tensors: tuple[torch.Tensor, ...], join: Join, found: Survey) -> Any:
-    first = tensors[0]
-    table = table_of(tensors, join.dim, found) if join.dtype in (None, first.dtype) else None
+def run(tensors: tuple[torch.Tensor, ...], join: tuple[int, Any], found: Survey) -> Any:
+    (dim, wanted), first = join, tensors[0]
+    table = table_of(tensors, dim, found) if wanted in (None, first.dtype) else None
     if table is None or table.words > _MOST_WORDS:
         return None
     device = first.device
     result = quick_empty(device)(table.shape, table.strides, first.dtype)
-    launch, target, rows = unbound(variant(), device), _pack_address(result.data_ptr()), table.rows.tobytes()
+    launch, target, rows = unbound(variant(), device), _pack_address(result.data_ptr()), bytes(table.rows)
     blocks = -(-table.most_words // _BLOCK)
     for start in range(0, len(rows), _LAUNCH_BYTES):
         copies = rows[start : start + _LAUNCH_BYTES]

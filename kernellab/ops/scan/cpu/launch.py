@@ -1,6 +1,5 @@
 """Runs a scan with the CPU kernels: a small call with `General`, and a planned one with `bind`."""
 
-import ctypes
 import functools
 import struct
 from collections.abc import Callable, Sequence
@@ -21,7 +20,6 @@ from kernellab.runtime.cpu.threads import spread
 from kernellab.runtime.plans import Run
 from kernellab.runtime.tuples import leaves
 
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _pack_addresses = struct.Struct("5q").pack
 """The last is the target's, in the place of the totals', which whole lines never use."""
 
@@ -33,28 +31,26 @@ class General:
         # The header and the dims. All of a `Split` but its width and its rows is zero here.
         self._pack = struct.Struct(f"6q{8 * (len(Split._fields) - 2)}x{5 * rank}q").pack
         self._kernel = functools.cache(
-            lambda name: _KERNEL(
-                _compiled(name, Variant(rule, elements, across=name == "scan_columns"), False)
-            )
+            lambda name: _compiled(name, Variant(rule, elements, across=name == "scan_columns"), False)
         )
 
     def run(self, addresses: Any, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> None:
         kernel, table, items = self._call(shape, strides, dim, reverse, size)
-        kernel(table, _pack_addresses(*addresses), addresses[-1], 0, items)
+        spread(kernel, table, _pack_addresses(*addresses), addresses[-1], items, 1)
 
     def bind(self, *call: Any) -> Run:
         """Takes all of `run`'s arguments but the addresses, and gives a function of those."""
         kernel, table, items = self._call(*call)
-        return lambda *addresses: kernel(table, _pack_addresses(*addresses), addresses[-1], 0, items)
+        return lambda *addresses: spread(kernel, table, _pack_addresses(*addresses), addresses[-1], items, 1)
 
-    def _call(self, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> tuple[Any, bytes, int]:
-        rank, name, width, rows = len(shape), "scan_lines", 1, 0
+    def _call(self, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> tuple[int, bytes, int]:
+        rank, lines, name, width, rows = len(shape), size // shape[dim], "scan_lines", 1, 0
         if dim < rank - 1 and LANES_ACROSS <= shape[-1] <= MOST_COLUMNS:
             name, width, rows = "scan_columns", shape[-1], 16
-        elif are_short(shape[dim], size // shape[dim]):
+        elif are_short(shape[dim], lines):
             name = "scan_short_lines"
         table = self._pack(rank, dim, reverse, False, width, rows, *shape, *strides)
-        return self._kernel(name), table, size // shape[dim] // width
+        return self._kernel(name), table, lines // width
 
 
 def bind(loop: Loop, device: torch.device) -> Run:

@@ -1,5 +1,6 @@
 """The general CPU kernel of `triu` and `tril`: any strides, no plan, and one function for all dtypes."""
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from kernellab.ops.copy.cpu.kernels import copy_strided
 from kernellab.ops.triangular.cpu.kernels import zero_run
 from kernellab.ops.triangular.matrices import Matrices, matrices_of
-from kernellab.ops.triangular.plan import InPlace, Triangle
+from kernellab.ops.triangular.plan import InPlace
 from kernellab.runtime.compat.torch_state import quick_empty
 from kernellab.runtime.cpu.jit import c_function, helper
 from kernellab.runtime.cpu.memory import pointer
@@ -58,19 +59,17 @@ def _read(table: int) -> tuple[int, int, Matrices]:
 
 
 _KERNEL = c_function(mask_matrices)
+_pack = struct.Struct("15q").pack
 _empty = quick_empty(torch.device("cpu"))
 
 
-def run(tensors: tuple[torch.Tensor], triangle: Triangle, found: Survey) -> Any:
+def run(tensors: tuple[torch.Tensor], triangle: tuple[int, bool], found: Survey) -> Any:
     (input,), (source,), in_place = tensors, found[1], type(triangle) is InPlace
     fields = matrices_of(input, triangle, _MOST_ELEMENTS)
     if fields is None:
         return None
     shape, elements = tuple(input.shape), fields[0]
     result = None if in_place else _empty(shape, dense_strides(shape), input.dtype)
-    table, target = (
-        np.array((source, input.itemsize, *fields), np.int64),
-        0 if result is None else result.data_ptr(),
-    )
+    table, target = _pack(source, input.itemsize, *fields), 0 if result is None else result.data_ptr()
     spread(_KERNEL, table, table, target, elements // shape[-1], elements // _ELEMENTS_PER_THREAD)
     return () if in_place else result

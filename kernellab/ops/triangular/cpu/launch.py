@@ -1,9 +1,8 @@
 """Runs a loop with the compiled CPU kernels."""
 
 import functools
+import struct
 from typing import Any
-
-import numpy as np
 
 from kernellab.ops.copy.cpu.kernels import make_transpose_tiles
 from kernellab.ops.triangular.cpu import kernels
@@ -39,8 +38,8 @@ def bind(path: str, loop: Loop) -> Run:
         table[BODY] = _compiled(_FOR_ONE_ITEMSIZE[path], itemsize)
     if path == TILES.name:
         table[TRANSPOSER] = _transposer(itemsize)
-    for_each_block, array, int64 = _compiled(kernels.for_each_block), np.array, np.dtype(np.int64)
-    return lambda source, target: spread(for_each_block, table, array((source,), int64), target, items, parts)
+    for_each_block, pack = _compiled(kernels.for_each_block), struct.Struct("q").pack
+    return lambda source, target: spread(for_each_block, table, pack(source), target, items, parts)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernellab.ops.triangular.matrices import RANK, Matrices, matrices_of
-from kernellab.ops.triangular.plan import InPlace, Triangle
+from kernellab.ops.triangular.plan import InPlace
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.compat.torch_state import quick_empty
 from kernellab.runtime.gpu.launch import unbound
@@ -54,7 +54,7 @@ def variant(itemsize: int, in_place: bool) -> Variant:
     return Variant(mask_matrices, kinds, {"BLOCK": _BLOCK, "IN_PLACE": in_place}, stages=1)
 
 
-def run(tensors: tuple[torch.Tensor], triangle: Triangle, found: Survey) -> Any:
+def run(tensors: tuple[torch.Tensor], triangle: tuple[int, bool], found: Survey) -> Any:
     (input,), (source,), in_place = tensors, found[1], type(triangle) is InPlace
     fields = matrices_of(input, triangle, _MOST_ELEMENTS)
     if fields is None or input.itemsize > 8:
