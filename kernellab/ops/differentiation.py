@@ -139,7 +139,7 @@ def _tracked_function(family: "Family") -> Any:
 
 def _transformed_function(family: "Family") -> Any:
     """For `torch.func` and forward mode. The settings come field by field, as a compiled graph needs them."""
-    fields = len(family.settings._fields)  # type: ignore[attr-defined]
+    fields = len(family.settings._fields)
 
     def rule(name: str, settings: Any) -> Any:
         if (found := getattr(family.derivatives, name)) is None:

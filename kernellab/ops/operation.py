@@ -1,6 +1,7 @@
 """The skeleton of every operation, and a row of the table that lists them.
 
-A call is a tuple of `tensors` and a `NamedTuple` of `settings`, whose `name` is the public function's.
+A call is a tuple of `tensors` and a `NamedTuple` of `settings`, whose `name` is the public function's. Up to
+step 3 it may be a bare tuple of those fields, which finds the same plan and is far quicker to make.
 
 1. `survey` reads the tensors' addresses, and a fingerprint of their layouts.
 2. If a plan is cached under that fingerprint, it runs. This is the whole path of a repeated call.
@@ -46,6 +47,7 @@ class _Outs(NamedTuple):
 class Runner:
     """Runs a family's kernels now, on tensors that nothing is watching."""
 
+    settings: type[Any]
     describe: Callable[[Sequence[Layout], Any], tuple[Layout, ...]]
     """The new results' layouts, or the call's error. Sizes may be symbolic."""
     plan: Callable[[Call], Plan | None]
@@ -76,6 +78,7 @@ class Runner:
                 results = self.general(tensors, settings, found)
                 if results is not None:
                     return results
+        settings = self.settings(*settings)
         tensors, found = self._checked(tensors, settings)
         return self._prepare(tensors, settings, found[0]).into_new(found[1])
 
@@ -203,7 +206,9 @@ class _Copying(NamedTuple):
 
 
 _COPY = Runner(
-    describe=lambda inputs, settings: (), plan=lambda call: plan_copy(call.inputs[0], *call.targets)
+    settings=_Copying,
+    describe=lambda inputs, settings: (),
+    plan=lambda call: plan_copy(call.inputs[0], *call.targets),
 )
 
 
@@ -221,7 +226,6 @@ class Family(Runner):
 
     schema: str
     """Of its `torch.library` operator: the tensors, as a list or one by one, then the settings' fields."""
-    settings: type
     derivatives: Derivatives
     public_call: Callable[[Tensors, Any, Any], functools.partial[Any]] | None = None
     """Of tensors, settings and `out`: the call as a user writes it, for a subclass's `__torch_function__`."""
@@ -236,9 +240,9 @@ class Family(Runner):
             found = self.survey(tensors)
             if found is not None:
                 if found[2] and _needs_gradient(tensors):
-                    return self._wiring.tracked(settings, *tensors)
+                    return self._wiring.tracked(self.settings(*settings), *tensors)
                 return self.run(tensors, settings, found)
-        return self._call_slowly(tensors, settings, outs)
+        return self._call_slowly(tensors, self.settings(*settings), outs)
 
     def _call_slowly(self, tensors: Tensors, settings: Any, outs: Tensors) -> Any:
         name, traced, transformed = settings.name, is_traced(), in_transform()

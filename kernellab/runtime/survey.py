@@ -5,7 +5,7 @@ that happens once, when the plan is made.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,13 +14,12 @@ from kernellab.runtime.compat.torch_state import current_device, has_override, i
 from kernellab.runtime.layout import ALIGNMENT, Layout
 from kernellab.runtime.loading import undisturbed
 
-Survey = tuple[Hashable, Any, bool]
+Survey = tuple[Any, Any, bool]
 """The fingerprint, the addresses (a list or an int64 array), and whether a tensor may require a gradient."""
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 _BEYOND_ANY_OFFSET = 1 << 42
-_FIELDS = 8
 _IS_CUDA = not torch.version.hip
 _QUANTIZED = {torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4}
 
@@ -33,52 +32,46 @@ def survey(tensors: tuple[Any, ...]) -> Survey | None:
 
 
 def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
-    fingerprint: list[Hashable] = []
-    addresses = []
-    tracked = False
+    """Its fingerprint holds the fields of each `Layout`. It does not load Numba, which a GPU may not need."""
+    if len(tensors) != 1:
+        return _survey_each(tensors)
+    tensor = tensors[0]
+    if type(tensor) not in PLAIN_TYPES:
+        return None
     try:
-        for tensor in tensors:
-            if type(tensor) not in PLAIN_TYPES:
-                return None
-            address = tensor.data_ptr()
-            addresses.append(address)
-            fingerprint += fingerprint_of(tensor, address)
-            tracked = tracked or tensor.requires_grad
+        address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
     except RuntimeError:
         return None
-    return tuple(fingerprint), addresses, tracked
-
-
-def fingerprint_of(tensor: torch.Tensor, address: int) -> tuple[Hashable, ...]:
-    """Of one tensor. Unlike `survey` it does not load Numba, which a call on a GPU may never need."""
     # A storage that was freed leaves only the offset as an address.
     has_memory = address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize
-    return (
-        type(tensor),
-        tensor.shape,
-        tensor.stride(),
-        tensor.dtype,
-        tensor.device,
-        tensor.is_conj(),
-        tensor.is_neg(),
-        address % ALIGNMENT if has_memory else -1,
-    )
+    misalignment = address % ALIGNMENT if has_memory else -1
+    layout = shape, strides, tensor.dtype, tensor.device, tensor.is_conj(), tensor.is_neg(), misalignment
+    return (layout,), [address], tensor.requires_grad
+
+
+def _survey_each(tensors: Sequence[Any]) -> Survey | None:
+    layouts, addresses, tracked = [], [], False
+    for tensor in tensors:
+        if not (found := survey_in_python((tensor,))):
+            return None
+        layouts += found[0]
+        addresses += found[1]
+        tracked |= found[2]
+    return tuple(layouts), addresses, tracked
 
 
 def are_ordinary(tensors: Sequence[torch.Tensor], found: Survey) -> bool:
     """Whether surveyed tensors hold their values plainly, in the memory of one device, which is current."""
-    fingerprint: Any = found[0]
-    first = tensors[0]
+    first, fingerprint = tensors[0], found[0]
     if not (first.is_cpu or (first.is_cuda and _IS_CUDA and first.get_device() == current_device())):
         return False
     if type(fingerprint) is bytes:
         # The compiled survey has found that all have memory, and are of the first one's kind.
         return not (first.is_conj() or first.is_neg() or first.is_quantized or first.is_nested)
-    if len(fingerprint) == 1:
+    if type(fingerprint[0]) is bytes:  # Several dtypes.
         return False
-    for at in range(0, len(fingerprint), _FIELDS):
-        _, shape, _, dtype, device, conjugated, negated, misalignment = fingerprint[at : at + _FIELDS]
-        if conjugated or negated or dtype in _QUANTIZED or device != fingerprint[4]:
+    for shape, _, dtype, device, conjugated, negated, misalignment in fingerprint:
+        if conjugated or negated or dtype in _QUANTIZED or device != fingerprint[0][3]:
             return False
         if misalignment < 0 and 0 not in shape:
             return False

@@ -3,6 +3,7 @@ import torch
 
 import kernellab as kl
 from kernellab.runtime.explanation import Explanation, Refusal
+from tests.tensors import forget_plans
 
 
 def test_text_and_table_give_the_path_the_refusals_and_the_bytes(backend, device):
@@ -38,3 +39,14 @@ def test_text_stays_text_in_the_table():
 def test_a_missing_argument_is_reported_under_the_operations_name():
     with pytest.raises(TypeError, match=r"^cumsum\(\): missing a required argument: 'dim'"):
         kl.explain(kl.cumsum, torch.ones(1))
+
+
+def test_the_plan_that_is_explained_is_the_one_that_a_call_finds(monkeypatch):
+    forget_plans(monkeypatch)
+    ones = torch.ones(2, 3)
+    calls = [(kl.cat, [ones, ones], 1), (kl.triu, ones, 1), (kl.cumsum, ones, 1), (kl.cummax, ones, 1)]
+    for call in calls:
+        kl.explain(*call)
+    monkeypatch.delattr("kernellab.ops.operation.Runner._prepare")
+    for function, *arguments in calls:
+        function(*arguments)

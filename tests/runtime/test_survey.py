@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import kernellab as kl
 from kernellab.runtime import survey
 from kernellab.runtime.compat import tensor_fields
+from kernellab.runtime.layout import Layout
 from tests.strategies import placements
 
 SHAPES = st.lists(st.integers(1, 3), max_size=8)
@@ -60,3 +61,8 @@ def test_a_list_of_several_dtypes_is_read_too(compiled):
     assert compiled(tuple(views))[1].tolist() == [view.data_ptr() for view in views]
     assert len({compiled((views[0], view))[0] for view in views}) == len(views)
     assert compiled((views[0], torch.empty(3, dtype=torch.float8_e5m2))) is None
+
+
+def test_a_fingerprint_from_python_holds_each_layout():
+    tensors = torch.empty(5, 3, dtype=torch.complex64)[1:].T.conj(), torch._neg_view(torch.empty(3)[1:])
+    assert survey.survey_in_python(tensors)[0] == tuple(map(Layout.of, tensors))

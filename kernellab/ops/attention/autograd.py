@@ -144,7 +144,11 @@ FORWARD = _ForwardPass(
     derivatives=Derivatives(_backward, to_save=lambda inputs, results, options: (*inputs, *results)),
 )
 BACKWARD = Runner(
-    describe=describe_gradients, plan=plan_backward, name_input=_name_input, takes_lazy_views=False
+    settings=Options,
+    describe=describe_gradients,
+    plan=plan_backward,
+    name_input=_name_input,
+    takes_lazy_views=False,
 )
 
 

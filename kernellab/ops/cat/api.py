@@ -32,7 +32,7 @@ def cat(
     if type(dim) is not int or axis is not None or type(tensors) not in (list, tuple) or not tensors:
         dim = _check_arguments(tensors, dim, axis)
     if out is None:
-        return FAMILY.call(tuple(tensors), Join(dim, None))
+        return FAMILY.call(tuple(tensors), (dim, None))
     return FAMILY.call(tuple(tensors), *_into(dim, out))
 
 

@@ -16,8 +16,8 @@ from kernellab.runtime.explanation import Explanation
 from kernellab.runtime.out import check_out_dtype
 
 Pair = tuple[torch.Tensor, torch.Tensor]
-Arguments = tuple[Tensors, Settings, Tensors]
-"""A call as a `Family` takes it: the tensors to read, the settings, and the tensors given as `out=`."""
+Arguments = tuple[Tensors, tuple[Any, ...], Tensors]
+"""A call as a `Family` takes it: the tensors to read, the fields of `Settings`, and any given as `out=`."""
 
 _PYTHON_DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 _WIDENED_BY_AUTOCAST = (torch.float16, torch.bfloat16)
@@ -119,7 +119,8 @@ FUNCTIONS: dict[str, Any] = {
 
 
 def explain_scan(name: str, /, input: torch.Tensor, dim: int, **keywords: Any) -> Explanation:
-    return (_INDEXED if name in EXTREMES else _SCAN).explain(*_arguments(name, input, dim, **keywords))
+    tensors, fields, outs = _arguments(name, input, dim, **keywords)
+    return (_INDEXED if name in EXTREMES else _SCAN).explain(tensors, Settings(*fields), outs)
 
 
 def explain_recurrence(*arguments: Any, **keywords: Any) -> Explanation:
@@ -149,12 +150,12 @@ def _arguments(
         dtype = _checked_dtype(name, input, dtype)
     elif outs and name in ARITHMETIC:
         dtype = outs[0].dtype
-    elif input.dtype in _WIDENED_BY_AUTOCAST and name in ARITHMETIC and input.is_cuda:
+    elif name in ARITHMETIC and input.dtype in _WIDENED_BY_AUTOCAST and input.is_cuda:
         dtype = torch.float32 if torch.is_autocast_enabled("cuda") else None
     if outs:
         check_out_dtype(name, dtype or input.dtype, outs[0].dtype)
     tensors = (input,) if resets is None else (input, resets)
-    return tensors, Settings(name, dim, dtype, reverse, exclusive), outs
+    return tensors, (name, dim, dtype, reverse, exclusive), outs
 
 
 def _checked_dtype(name: str, input: torch.Tensor, dtype: Any) -> torch.dtype:
@@ -187,8 +188,8 @@ def _recurrence_arguments(a: Any, b: Any, dim: Any, initial: Any = None, reverse
     # A number is not rounded to a half type, in which 0.999 is 1.
     wide = torch.float32 if dtype in _WIDENED_BY_AUTOCAST else dtype
     others = [_as_tensor(name, one, wide, b.device) for name, one in given.items()]
-    settings = _arguments(RECURRENCE, b, dim, reverse=reverse)[1]
-    return (b, *others), Settings(RECURRENCE, settings.dim, dtype, reverse), ()
+    _, (_, dim, *_), _ = _arguments(RECURRENCE, b, dim, reverse=reverse)
+    return (b, *others), Settings(RECURRENCE, dim, dtype, reverse), ()
 
 
 def _operand(name: str, operand: Any) -> Any:

@@ -100,31 +100,31 @@ def _rule(settings: Settings, dtype: torch.dtype, tensors: int) -> Rule:
     return rule_for(settings.name, dtype.is_complex, settings.exclusive, tensors > 1, tensors > 2)
 
 
-def run_general(tensors: Sequence[torch.Tensor], settings: Settings, found: Survey) -> Any:
+def run_general(tensors: Sequence[torch.Tensor], settings: tuple[Any, ...], found: Survey) -> Any:
     """The results of a small call, with no plan; or None if it needs one."""
-    input = tensors[0]
-    shape, size = tuple(input.shape), input.numel()
-    rank, dim = len(shape), settings.dim
+    (layouts, addresses, _), (_, dim, _, reverse, _) = found, settings
+    sizes, strides, input_dtype, device, _, _, _ = layouts[0]
+    shape, size, rank = tuple(sizes), sizes.numel(), len(sizes)
     if not (size and -rank <= dim < rank):
         return None
     dim %= rank
-    if not (cpu_plan if input.is_cpu else gpu_plan).is_small(size, shape[dim]):
+    if not (cpu_plan if tensors[0].is_cpu else gpu_plan).is_small(size, shape[dim]):
         return None
     dtypes: tuple[torch.dtype, ...]
     if len(tensors) == 1:
-        dtypes, others = (input.dtype,), (0,) * (2 * rank)
-    elif strides := _gate_and_initial_strides(tensors, shape, dim):
-        dtypes, others = tuple([tensor.dtype for tensor in tensors]), strides
+        dtypes, others = (input_dtype,), (0,) * (2 * rank)
+    elif broadcast := _gate_and_initial_strides(tensors, shape, dim):
+        dtypes, others = tuple([tensor.dtype for tensor in tensors]), broadcast
     else:
         return None
 
-    launch, empty, dtype, is_indexed, absent = _general_kernel(settings, dtypes, input.device, rank)
+    launch, empty, dtype, is_indexed, absent = _general_kernel(settings, dtypes, device, rank)
     dense = dense_strides(shape)
     values = empty(shape, dense, dtype)
     indices = empty(shape, dense, torch.int64) if is_indexed else None
     # Those of the input, the gate, the initial state, the indices and the target: 0 where there is none.
-    addresses = (*found[1], *absent, 0 if indices is None else indices.data_ptr(), values.data_ptr())
-    launch(addresses, shape, input.stride() + dense + others, dim, settings.reverse, size)
+    addresses = (*addresses, *absent, 0 if indices is None else indices.data_ptr(), values.data_ptr())
+    launch(addresses, shape, strides + dense + others, dim, reverse, size)
     return values if indices is None else (values, indices)
 
 
@@ -144,14 +144,13 @@ def _gate_and_initial_strides(tensors: Sequence[torch.Tensor], shape: Shape, dim
 
 @functools.lru_cache(1024)
 def _general_kernel(
-    settings: Settings, dtypes: tuple[torch.dtype, ...], device: torch.device, rank: int
+    fields: tuple[Any, ...], dtypes: tuple[torch.dtype, ...], device: torch.device, rank: int
 ) -> tuple[Callable[..., None], Callable[..., torch.Tensor], torch.dtype, bool, Shape]:
     """Its launcher and allocator, the dtype, whether there are indices, and a 0 for each absent input."""
+    settings = Settings(*fields)
     dtype = result_dtype(settings.name, dtypes, settings.dtype)
-    rule, (input, gate, initial) = (
-        _rule(settings, dtype, len(dtypes)),
-        (*map(Element, dtypes), None, None)[:3],
-    )
+    rule = _rule(settings, dtype, len(dtypes))
+    input, gate, initial = (*map(Element, dtypes), None, None)[:3]
     elements = Operands(input, Element(dtype), gate, initial)
     launch = _launcher(device.type == "cpu").General(rule, elements, device, rank).run
     return launch, quick_empty(device), dtype, rule.indexed, (0,) * (3 - len(dtypes))
@@ -175,6 +174,8 @@ class Plan:
             general = launcher.General(lines.rule, lines.elements, lines.target.device, len(shape))
             strides = sum((one.strides if one else (0,) * len(shape) for one in lines.layouts), ())
             run = general.bind(shape, strides, lines.dim, lines.reverse, math.prod(shape))
+        if lines.inputs == 1:
+            return lambda inputs, target, indices=0: run(inputs[0], 0, 0, indices, target)
         absent = (0,) * (3 - lines.inputs)
         return lambda inputs, target, indices=0: run(*inputs, *absent, indices, target)
 

@@ -36,14 +36,14 @@ def triu(input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = N
         A contiguous tensor, or `out`.
     """
     if out is None and type(diagonal) is int:
-        return FAMILY.call((input,), Triangle(diagonal, True))
+        return FAMILY.call((input,), (diagonal, True))
     return FAMILY.call(*_checked(input, Triangle(diagonal, True), out))
 
 
 def tril(input: torch.Tensor, diagonal: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
     """The lower triangle, as `torch.tril` gives it: like `triu`, but keeping `column - row <= diagonal`."""
     if out is None and type(diagonal) is int:
-        return FAMILY.call((input,), Triangle(diagonal, False))
+        return FAMILY.call((input,), (diagonal, False))
     return FAMILY.call(*_checked(input, Triangle(diagonal, False), out))
 
 
@@ -69,7 +69,7 @@ FAMILY = Family(
     ),
     out_may_be_input=True,
 )
-IN_PLACE = Runner(describe=describe_in_place, general=FAMILY.general, plan=plan_triangle)
+IN_PLACE = Runner(settings=InPlace, describe=describe_in_place, general=FAMILY.general, plan=plan_triangle)
 
 
 def explain_triangle(
