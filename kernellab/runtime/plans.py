@@ -1,5 +1,6 @@
 """What a family's planner is given, what it gives back, and a plan together with its kernels."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -51,7 +52,8 @@ class Prepared:
     def __init__(self, call: Call, plan: Plan | None) -> None:
         self.call, self.plan = call, plan
         device = call.inputs[0].device
-        self._gpu = device.index if device.type == "cuda" else None
+        # A lone GPU is always the current one.
+        self._gpu = device.index if device.type == "cuda" and torch.cuda.device_count() > 1 else None
         self._allocators = [_allocator(target, call.backend) for target in call.targets]
         self._allocate = self._allocators[0] if len(call.targets) == 1 else None
         self._run: Run = self._bind_and_run
@@ -65,8 +67,8 @@ class Prepared:
             result = self._allocate()
             self._run(addresses, result.data_ptr())
             return result
-        results = tuple([allocate() for allocate in self._allocators])
-        self._run(addresses, *[result.data_ptr() for result in results])
+        results = tuple(map(operator.call, self._allocators))
+        self._run(addresses, *map(torch.Tensor.data_ptr, results))
         return results
 
     def into(self, addresses: Any, *targets: int) -> None:

@@ -28,7 +28,7 @@ class _ProbedLevel:
 
 
 _is_compiling = torch.compiler.is_dynamo_compiling
-_jit_trace = private("torch._C:_get_tracing_state") or getattr(torch.jit, "is_tracing", bool)
+_jit_trace = private("torch._C:_is_tracing") or getattr(torch.jit, "is_tracing", bool)
 # Not knowing, take every call for traced: an operator is slower than a direct launch, but never wrong.
 _dispatch_modes = private("torch._C:_len_torch_dispatch_stack") or (lambda: 1)
 # Not knowing, a transform's tensors are refused for having no memory.

@@ -69,18 +69,16 @@ def unbound(variant: Variant, device: torch.device) -> Callable[[Grid, Sequence[
             bind(variant, grid, flat, device)()
 
         return launch_slowly
-    parameters, config, lock, start = _open_launch(variant, loaded, device.index)
-    pack, packed, size = packing.pack_into, memoryview(parameters).cast("B"), packing.size
 
-    def launch(grid: Grid, arguments: Sequence[float] | bytes) -> None:
-        with lock:
-            if type(arguments) is bytes:
-                packed[:size] = arguments
-            else:
-                pack(parameters, 0, *arguments)
-            config.across, config.down, config.deep = grid
-            start()
+    def fill(parameters: Any, at: int, grid: Grid, arguments: Sequence[float] | bytes) -> None:
+        if type(arguments) is bytes:
+            packed[:] = arguments
+        else:
+            packing.pack_into(parameters, at, *arguments)
+        config.across, config.down, config.deep = grid
 
+    launch, parameters, config = _open_launch(variant, loaded, device.index, fill)
+    packed = memoryview(parameters).cast("B")[: packing.size]
     return launch
 
 
@@ -190,22 +188,18 @@ def _parameters(variant: Variant) -> tuple[struct.Struct, int]:
 def _through_driver(
     variant: Variant, loaded: _Loaded, grid: tuple[int, ...], fixed: Sequence[float], device: int
 ) -> Launch:
-    parameters, config, lock, start = _open_launch(variant, loaded, device)
     packing, count = _parameters(variant)
+    pack_leading = struct.Struct(f"{count - len(fixed)}q").pack_into
+    launch, parameters, config = _open_launch(variant, loaded, device, pack_leading)
     packing.pack_into(parameters, 0, *[0] * (count - len(fixed)), *fixed)
     config.across, config.down, config.deep = grid
-    pack_leading = struct.Struct(f"{count - len(fixed)}q").pack_into
-
-    def launch(*leading: int) -> None:
-        with lock:
-            pack_leading(parameters, 0, *leading)
-            start()
-
     return launch
 
 
-def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, LaunchConfig, Any, Launch]:
-    """The parameters and the configuration to fill in, the lock to hold meanwhile, and what then launches."""
+def _open_launch(
+    variant: Variant, loaded: _Loaded, device: int, fill: Callable[..., None]
+) -> tuple[Launch, Any, LaunchConfig]:
+    """A launch, with its parameters and configuration. It first calls `fill(parameters, 0, *arguments)`."""
     function, shared_bytes, scratch_bytes = loaded
     size = c_size_t(struct.calcsize(_parameters(variant)[0].format + "q" * SCRATCH_POINTERS))
     parameters = ctypes.create_string_buffer(size.value)
@@ -214,22 +208,28 @@ def _open_launch(variant: Variant, loaded: _Loaded, device: int) -> tuple[Any, L
     )
     extra.keeps_alive = size, parameters  # type: ignore[attr-defined]
     config = LaunchConfig(1, 1, 1, (32 * variant.warps, 1, 1), shared_bytes)
-    config_address = byref(config)
+    config_address, extra_address, lock = byref(config), byref(extra), threading.RLock()
     if variant.starts_early and limits.driver_version() >= _START_EARLY_DRIVER:
         config.attributes, config.attribute_count = ctypes.addressof(_START_EARLY), 1
     launch_kernel, empty = driver.library().cuLaunchKernelEx, quick_empty(torch.device("cuda", device))
 
-    def start() -> None:
-        config.stream = current_stream(device)
-        if launch_kernel(config_address, function, None, extra):
-            driver.ensure_context(device)
-            driver.check(launch_kernel(config_address, function, None, extra))
+    def launch(*arguments: Any) -> None:
+        # A `with` takes three times as long, and on newer Pythons Ctrl-C can leave it holding the lock.
+        try:
+            lock.acquire()
+            fill(parameters, 0, *arguments)
+            if scratch_bytes:
+                programs = config.across * config.down * config.deep
+                scratch = empty((programs * scratch_bytes,), (1,), torch.uint8)
+                struct.pack_into("q", parameters, size.value - 8 * SCRATCH_POINTERS, scratch.data_ptr())
+            config.stream = current_stream(device)
+            if launch_kernel(config_address, function, None, extra_address):
+                driver.ensure_context(device)
+                driver.check(launch_kernel(config_address, function, None, extra_address))
+        finally:
+            try:  # noqa: SIM105  (Ctrl-C could also come inside `suppress`)
+                lock.release()
+            except RuntimeError:  # It came while waiting for the lock.
+                pass
 
-    def start_with_scratch() -> None:
-        programs = config.across * config.down * config.deep
-        scratch = empty((programs * scratch_bytes,), (1,), torch.uint8)
-        struct.pack_into("q", parameters, size.value - 8 * SCRATCH_POINTERS, scratch.data_ptr())
-        start()
-
-    # Re-entrant, as on Python 3.15 Ctrl-C can leave it held.
-    return parameters, config, threading.RLock(), start_with_scratch if scratch_bytes else start
+    return launch, parameters, config
