@@ -5,12 +5,12 @@ and so to the bits that a plan gives. It leaves rare calls, and all wrong ones, 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from kernellab.ops.attention.cpu.plan import plan_loop
+from kernellab.ops.attention.cpu.plan import FEW_QUERIES, KEY_TILE, Loop, plan_loop
 from kernellab.ops.attention.gpu.decoding.plan import plan_decoding
 from kernellab.ops.attention.gpu.hopper.plan import plan_for_hopper
 from kernellab.ops.attention.gpu.plan import plan_launches
@@ -19,20 +19,60 @@ from kernellab.ops.attention.guards import FUSED_DTYPES, MOST_TOKENS, WIDEST_HEA
 from kernellab.ops.attention.operands import Geometry, Sizes, laid_out_like, terms_of
 from kernellab.ops.attention.plan import cpu_launcher, decoding_launcher, gpu_launcher, hopper_launcher
 from kernellab.ops.attention.problem import SEPARATE_BOUNDS, SHARED_BOUNDS, VARLEN, Options, Shape, Tensors
-from kernellab.runtime.compat.torch_state import quick_empty
+from kernellab.runtime.cache import PlanCache
+from kernellab.runtime.compat.torch_state import allocator, quick_empty
 from kernellab.runtime.layout import Layout
 from kernellab.runtime.pages import WORTH_ASKING
 from kernellab.runtime.survey import Survey
 
-_NO_STRIDES, _NO_BOUNDS = (0,) * 4, (0,) * 6
+_NO_STRIDES, _NO_BOUNDS, _NO_OTHERS = (0,) * 4, (0,) * 6, (0,) * 12
 _OFFSET_DTYPES = (torch.int32, torch.int64)
+_steps: PlanCache[tuple[Loop, Callable[[], torch.Tensor]]] = PlanCache()
 
 
 def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch.Tensor | None:
     if options.keeps_statistics or options.dropout_p or options.has_gaps:
         return None
+    if len(tensors) == 3 and tensors[0].is_cpu and (output := _decode(tensors, options, found)) is not None:
+        return output
+    if not (usual := _usual_call(tensors, options, found)):
+        return None
+    (geometry, layout, bounds), addresses, device = usual, found[1], tensors[0].device
+    output = quick_empty(device)(layout.shape, layout.strides, geometry.dtype)
+    mask = addresses[3] if options.has_mask else 0
+    operands = (mask, 0, 0, *addresses[:3], output.data_ptr(), 0, 0, 0, 0, *bounds, 0, 0)
+    return output if run_unplanned(geometry, operands, device) else None
+
+
+def _decode(tensors: Tensors, options: Options, found: Survey) -> torch.Tensor | None:
+    """A few queries over a cache, on the CPU. One loop serves until the cache has grown by a tile."""
+    query, key, value = found[0]
+    (shape, key_strides, dtype), (value_shape, value_strides, value_dtype) = key[:3], value[:3]
+    query_shape = query[0]
+    if not (len(query_shape) == len(shape) == 4 and shape == value_shape and dtype is value_dtype):
+        return None
+    (batch, heads, keys, dim), key_strides = four_dims(shape, key_strides, False)
+    if query_shape[2] > FEW_QUERIES or not 0 < keys <= MOST_TOKENS:
+        return None
+    step = query, options, dtype, batch, heads, keys // KEY_TILE, dim
+    known = _steps.get(step)
+    if known is None:
+        if not (usual := _usual_call(tensors, options, found)):
+            return None
+        geometry, layout, _ = usual
+        known = plan_loop(geometry), allocator(layout.shape, layout.strides, dtype, tensors[0].device)
+        _steps.put(step, known, len(tensors))
+    loop, allocate = known
+    output, itemsize = allocate(), dtype.itemsize
+    strides = [stride * itemsize for stride in key_strides + four_dims(shape, value_strides, False)[1]]
+    cpu_launcher().run(loop, (0, 0, 0, *found[1], output.data_ptr(), *_NO_OTHERS), keys, strides)
+    return output
+
+
+def _usual_call(tensors: Tensors, options: Options, found: Survey) -> tuple[Geometry, Layout, Shape] | None:
+    """Also gives the output's layout, and the addresses of the `Bounds`."""
     query, key, value, *others = tensors
-    addresses, dtype, device, tokens_first = found[1], query.dtype, query.device, options.name == VARLEN
+    addresses, dtype, tokens_first = found[1], query.dtype, options.name == VARLEN
     shape, key_shape, value_shape, query_strides = query.shape, key.shape, value.shape, query.stride()
     rank = len(shape)
     if not (rank == len(key_shape) == len(value_shape) and (rank == 3 or (rank == 4 and not options.bounds))):
@@ -95,9 +135,7 @@ def attend_unplanned(tensors: Tensors, options: Options, found: Survey) -> torch
         terms_of(options, dim**-0.5 if options.scale is None else options.scale),
         options.tf32,
     )
-    output = quick_empty(device)(layout.shape, layout.strides, dtype)
-    operands = (mask_address, 0, 0, *addresses[:3], output.data_ptr(), 0, 0, 0, 0, *bounds, 0, 0)
-    return output if run_unplanned(geometry, operands, device) else None
+    return geometry, layout, bounds
 
 
 def run_unplanned(geometry: Geometry, operands: Sequence[int], device: torch.device) -> bool:

@@ -40,6 +40,7 @@ _KINDS = {
 _PRODUCTS_PER_THREAD = 200_000
 _FEWEST_ITEMS = 16
 _KEYS_PER_PART = 8 * KEY_TILE
+"""Whole tiles, so that caches with as many tiles have the same parts, and can share a loop."""
 _PRODUCTS_PER_CLAIM = 1_000_000
 _STRIDES = 4 * len(Operands._fields)
 
