@@ -65,10 +65,10 @@ def are_ordinary(tensors: Sequence[torch.Tensor], found: Survey) -> bool:
     first, fingerprint = tensors[0], found[0]
     if not (first.is_cpu or (first.is_cuda and _IS_CUDA and first.get_device() == current_device())):
         return False
-    if type(fingerprint) is bytes:
+    if isinstance(fingerprint, bytes):
         # The compiled survey has found that all have memory, and are of the first one's kind.
         return not (first.is_conj() or first.is_neg() or first.is_quantized or first.is_nested)
-    if type(fingerprint[0]) is bytes:  # Several dtypes.
+    if isinstance(fingerprint[0], bytes):  # Several dtypes.
         return False
     for shape, _, dtype, device, conjugated, negated, misalignment in fingerprint:
         if conjugated or negated or dtype in _QUANTIZED or device != fingerprint[0][3]:

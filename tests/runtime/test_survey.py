@@ -40,6 +40,13 @@ def test_whatever_changes_a_plan_changes_the_fingerprint(compiled):
         assert read((plain,))[0] == read((plain.clone(),))[0]
 
 
+def test_long_lists_that_differ_only_in_order_have_different_hashes(compiled):
+    short, long = torch.empty(2, 3), torch.empty(5, 3)
+    lists = [(*[short] * at, long, *[short] * (199 - at)) for at in range(200)]
+    assert len({hash(compiled(tensors)[0]) for tensors in lists}) == len(lists)
+    assert {compiled(lists[7])[0]: "found"}[compiled(tuple(map(torch.clone, lists[7])))[0]] == "found"
+
+
 def test_gradients_are_noticed(compiled):
     base = torch.ones(4)
     early_view = base[:2]

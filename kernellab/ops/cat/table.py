@@ -61,7 +61,7 @@ def table_of(tensors: tuple[torch.Tensor, ...], dim: int, found: Survey) -> Tabl
     first = tensors[0]
     shape = list(first.shape)
     rank, rows = len(shape), bytearray(8 * FIELDS * len(tensors))
-    if type(fingerprint) is not bytes or not -rank <= dim < rank:
+    if not isinstance(fingerprint, bytes) or not -rank <= dim < rank:
         return None
     dim %= rank
     channels_last = rank > 3 and _are_channels_last(tensors)

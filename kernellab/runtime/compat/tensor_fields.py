@@ -34,8 +34,10 @@ _KIND = _STORAGE_OFFSET + 2
 _KIND_MASK = (1 << 32) - 1
 _DTYPE_MASK = 0xFF
 _IMPL_WORDS = 23
-HEADER = 3
+HEADER = 4
 """A fingerprint's first words end in the rank. Each tensor then has its misalignment, sizes and strides."""
+_CHECKSUM = 2
+_MANY_TENSORS = 64
 _DECLINED, _TRACKED, _MIXED = -1, 1, 2
 _PROMOTED = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -43,10 +45,17 @@ _PROMOTED = (
 )
 
 
+class _LongFingerprint(bytes):
+    """Python's hash of all the bytes would take as long as reading the tensors did."""
+
+    def __hash__(self) -> int:
+        return hash(self[: 8 * HEADER])
+
+
 def _read_fields(known: bytes, items: int, itemsize: int, rank: int, addresses: Words, blank: bytes) -> int:
     """Fill in `addresses` and a `blank` fingerprint, from tensors that differ at most in dtype and layout."""
     fields, fingerprint = pointer(address_of(known), np.int64), pointer(address_of(blank), np.int64)
-    flags = 0
+    flags = checksum = 0
     at = HEADER
     for index in range(len(addresses)):
         tensor = pointer(pointer(items, np.int64)[fields[_ITEMS] + index], np.int64)
@@ -60,7 +69,7 @@ def _read_fields(known: bytes, items: int, itemsize: int, rank: int, addresses: 
         if index == 0:
             fingerprint[0] = keys
             fingerprint[1] = kind
-            fingerprint[2] = rank
+            fingerprint[HEADER - 1] = rank
         other = kind ^ fingerprint[1]
         size = fields[_ITEMSIZES + (kind & _DTYPE_MASK)] if other else itemsize
         if keys != fingerprint[0] or other > _DTYPE_MASK or dims[0] != rank:
@@ -76,17 +85,20 @@ def _read_fields(known: bytes, items: int, itemsize: int, rank: int, addresses: 
             return _DECLINED
         addresses[index] = data + dims[_STORAGE_OFFSET] * size
         fingerprint[at] = addresses[index] & (ALIGNMENT - 1) | other * ALIGNMENT
+        checksum += fingerprint[at]
         for dim in range(rank):
-            fingerprint[at + 1 + dim] = sizes[dim]
-            fingerprint[at + 1 + rank + dim] = sizes[max(rank, _INLINE_DIMS) + dim]
+            length, stride = sizes[dim], sizes[max(rank, _INLINE_DIMS) + dim]
+            fingerprint[at + 1 + dim], fingerprint[at + 1 + rank + dim] = length, stride
+            checksum = 31 * checksum + length + (stride << 20)
         at += 1 + 2 * rank
+    fingerprint[_CHECKSUM] = checksum
     return flags
 
 
 def decode(fingerprint: bytes) -> tuple[Words, Words, Words]:
     """Misalignment, sizes and strides: one row for each tensor."""
     words = np.frombuffer(fingerprint, np.int64)
-    rank = int(words[2])
+    rank = int(words[HEADER - 1])
     rows = words[HEADER:].reshape(-1, 1 + 2 * rank)
     return rows[:, 0], rows[:, 1 : 1 + rank], rows[:, 1 + rank :]
 
@@ -104,8 +116,9 @@ def make_survey() -> Callable[[tuple[Any, ...]], Survey | None] | None:
     def survey(tensors: tuple[Any, ...]) -> Survey | None:
         first, count = tensors[0], len(tensors)
         rank = first.ndim
+        kind = bytes if count < _MANY_TENSORS else _LongFingerprint
         # Bytes may be written while they are new, and nobody has seen or hashed them.
-        addresses, fingerprint = empty(count, int64), bytes(8 * (HEADER + count * (1 + 2 * rank)))
+        addresses, fingerprint = empty(count, int64), kind(8 * (HEADER + count * (1 + 2 * rank)))
         flags = read(fields, id(tensors), first.itemsize, rank, addresses, fingerprint)
         if 0 <= flags < _MIXED:
             return fingerprint, addresses, flags
