@@ -1,6 +1,7 @@
 """What happens to a value on its way from an input to the result.
 
-Kernels know real numbers only. A complex number that must change is moved as two real ones.
+Kernels know real numbers only. A complex number that must change is moved as two real ones, unless
+it can be made as one word.
 """
 
 import enum
@@ -26,6 +27,8 @@ class Action(enum.IntEnum):
     TRUTH = 2
     """Any byte but zero is one."""
     ZERO = 3
+    COMPLEX = 4
+    """A complex64 as one word: the bits of a float32, and zeros above them."""
 
 
 class Conversion(NamedTuple):
@@ -47,6 +50,8 @@ class Conversion(NamedTuple):
         source, target = (str(dtype).removeprefix("torch.") for dtype in (self.source, self.target))
         if self.action == Action.ZERO:
             return f"{target} zeros"
+        if self.action == Action.COMPLEX:
+            return f"{source} to complex64"
         return f"{'negated ' if self.action == Action.NEGATE else ''}{source} to {target}"
 
 
@@ -67,6 +72,8 @@ def conversions(
     real = Conversion(source_part, target_part, action)
     if not target.is_complex:
         return (real,)
+    if not source.is_complex and target == torch.complex64 and action == Action.KEEP:
+        return (Conversion(source, torch.int64, Action.COMPLEX),)
     if not source.is_complex:
         return real, Conversion(source_part, target_part, Action.ZERO, 0, target_part.itemsize)
     return real, Conversion(

@@ -170,6 +170,32 @@ def test_narrow_inputs_whose_rows_have_several_dims(device, widths):
     check_cat(tensors, 3)
 
 
+@pytest.mark.parametrize("run", [700, 701, 90])
+@on_triton
+def test_narrow_inputs_whose_turns_pass_the_end_of_a_long_run_of_rows(device, monkeypatch, run):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr("kernellab.ops.copy.gpu.plan._FEWEST_GATHERING", 1)
+    tensors = [values(5, width, run, dtype=HALF, device=device).mT for width in (3, 4)]
+    assert kl.explain(kl.cat, tensors, 2).path == "columns"
+    check_cat(tensors, 2)
+
+
+@on_triton
+def test_columns_are_gathered_in_several_turns(device, launched, monkeypatch):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr("kernellab.ops.copy.gpu.plan._FEWEST_GATHERING", 1)
+    check_cat([values(777, 1, dtype=BYTE, device=device) + column for column in range(37)], 1)
+    assert "gather_columns" in launched
+
+
+@pytest.mark.parametrize("dtype", [BYTE, torch.int64, torch.bfloat16, HALF, torch.float32], ids=str)
+def test_real_numbers_become_complex_in_one_pass(device, dtype):
+    tensors = [values(40, 9, dtype=dtype, device=device), values(3, 9, dtype=torch.complex64, device=device)]
+    details = [launch.detail for launch in kl.explain(kl.cat, tensors).launches]
+    assert any("to complex64" in detail for detail in details) and "zeros" not in "".join(details)
+    check_cat(tensors)
+
+
 @pytest.mark.parametrize("dtypes", [(BYTE, BYTE), (HALF, torch.complex64)], ids=str)
 @on_triton
 def test_boxes(device, launched, monkeypatch, dtypes):

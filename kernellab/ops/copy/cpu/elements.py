@@ -22,6 +22,7 @@ _ACTIONS: dict[Action, Callable[[Any], Any]] = {
     Action.NEGATE: lambda value: -value,
     Action.TRUTH: lambda value: value != 0,
     Action.ZERO: lambda value: 0,
+    Action.COMPLEX: lambda value: np.float32(value).view(np.uint32),
 }
 _BY_NAME: dict[str, Conversion] = {}
 
@@ -45,6 +46,7 @@ def _compose_conversion(stored: Any, name: Any) -> Any:
     load = _FROM_HALF.get(source) or helper(_same)
     store = _TO_HALF.get(target) or helper(_same)
     number = np.float32 if source in _FROM_HALF else _storage(source)
+    number = np.uint32 if action == Action.COMPLEX else number
     # Like torch, we round to a half type through float32.
     rounded = np.float32 if target in _TO_HALF else _storage(target)
     act = helper(_ACTIONS[action])

@@ -23,6 +23,7 @@ from kernellab.runtime.gpu.words import before_word, row_ends, store_words
 _NEGATE = tl.constexpr(Action.NEGATE.value)
 _TRUTH = tl.constexpr(Action.TRUTH.value)
 _ZERO = tl.constexpr(Action.ZERO.value)
+_COMPLEX = tl.constexpr(Action.COMPLEX.value)
 _SHIFT_MARGIN = tl.constexpr(gpu_plan.SHIFT_MARGIN)
 
 
@@ -38,6 +39,8 @@ def _convert(value: tl.tensor, TARGET: tl.constexpr, ACTION: tl.constexpr) -> tl
         value = (value != 0).to(tl.uint8)
     elif ACTION == _ZERO:
         value = tl.full(value.shape, 0, tl.uint8)
+    elif ACTION == _COMPLEX:
+        value = value.to(tl.float32).to(tl.uint32, bitcast=True)
     if tl.bfloat16 == TARGET:
         value = value.to(tl.float32)
         bits = value.to(tl.uint32, bitcast=True)
@@ -286,6 +289,48 @@ def _find_column(
 
 
 @triton.jit
+def _offsets_of_rows(
+    record: tl.tuple,
+    row: tl.tensor,
+    apart: tl.tensor,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    RANK: tl.constexpr,
+) -> tl.tuple:
+    """Source and target offset in turn, for `ROWS` rows that lie so far `apart`."""
+    offsets = ()  # type: tuple[tl.tensor, ...]
+    for step in tl.static_range(ROWS):
+        offsets += locate(record, row + step * apart, 1, DEPTH, RANK)
+    return offsets
+
+
+@triton.jit
+def _offsets_in_two_runs(
+    record: tl.tuple,
+    row: tl.tensor,
+    apart: tl.tensor,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    RANK: tl.constexpr,
+) -> tl.tuple:
+    """The same if the first dim of rows ends among them once at most. Then the outer two tell all."""
+    run, source_pitch, target_pitch = dim_of(record, 1, RANK)
+    pitches, left_in_run = (source_pitch * apart, target_pitch * apart), (divide(row, run) + 1) * run - row
+    first, last = (
+        locate(record, row, 1, DEPTH, RANK),
+        locate(record, row + (ROWS - 1) * apart, 1, DEPTH, RANK),
+    )
+    offsets = ()  # type: tuple[tl.tensor, ...]
+    for step in tl.static_range(ROWS):
+        for side in tl.static_range(2):
+            start = first[side]
+            if DEPTH > 2:
+                start = tl.where(step * apart < left_in_run, start, last[side] - (ROWS - 1) * pitches[side])
+            offsets += (start + step * pitches[side],)
+    return offsets
+
+
+@triton.jit
 def gather_rows(
     target: tl.tensor,
     table: tl.tensor,
@@ -312,23 +357,23 @@ def gather_rows(
         lane - lane_row * width, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
     )
     abreast = field(record, SHARE)
-    top = (tile_row.to(abreast.dtype) * ROWS * abreast << slots.shift) + lane_row
-    height = elements_from(record, 1, DEPTH)
-    stop = tl.where(lane_row < abreast, height, 0)
-    for _ in range(1 << slots.shift):
+    has_long_runs = DEPTH == 2 or tl.min(field(record, DIMS + 1) - ROWS * abreast) >= 0
+    # The last turn moves back until it fits, and spare lanes repeat a row. That is cheaper than masks.
+    last_top = elements_from(record, 1, DEPTH) - ROWS * abreast
+    for turn in range(1 << slots.shift):
+        top = ((tile_row.to(abreast.dtype) << slots.shift) + turn) * ROWS * abreast
+        row = tl.minimum(top, last_top) + tl.minimum(lane_row, abreast - 1)
         # Vectors, not a tile, so that nothing is shuffled between threads. All loads are in flight at once.
-        loaded = ()  # type: tuple[tl.tuple, ...]
+        if has_long_runs:
+            offsets = _offsets_in_two_runs(record, row, abreast, ROWS, DEPTH, RANK)
+        else:
+            offsets = _offsets_of_rows(record, row, abreast, ROWS, DEPTH, RANK)
+        loaded = ()  # type: tuple[tl.tensor, ...]
         for step in tl.static_range(ROWS):
-            source_at, target_at = locate(
-                record, tl.minimum(top + step * abreast, height - 1), 1, DEPTH, RANK
-            )
-            loaded += ((tl.load(origin + source_at), target_at),)
+            loaded += (tl.load(origin + offsets[2 * step]),)
         for step in tl.static_range(ROWS):
-            values, target_at = loaded[step]
-            tl.store(
-                destination + target_at, _convert(values, TARGET, ACTION), mask=top + step * abreast < stop
-            )
-        top += ROWS * abreast
+            values = _convert(loaded[step], TARGET, ACTION)
+            tl.store(destination + offsets[2 * step + 1], values, mask=lane_row < abreast)
 
 
 @triton.jit
@@ -347,7 +392,7 @@ def gather_columns(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Transpose a tile in which every column may come from another input."""
+    """Transpose tiles, one below the other, in which every column may come from another input."""
     width = slots.in_band
     across = (width + COLUMNS - 1) // COLUMNS
     tile_row = divide(tl.program_id(0), across)
@@ -357,19 +402,19 @@ def gather_columns(
     )
     height, source_pitch, target_pitch = dim_of(record, 1, RANK)
     height = tl.where(columns < width, height, 0)
-    top = tile_row.to(height.dtype) * ROWS
+    for turn in tl.range(1 << slots.shift, disable_licm=True):
+        top = ((tile_row.to(height.dtype) << slots.shift) + turn) * ROWS
+        # Eight neighbouring threads load down one column, and stay with it: each looks up a single input.
+        rows = top + tl.reshape(tl.arange(0, ROWS), (ROWS // 8, 1, 8))
+        values = tl.load(
+            tl.ravel(origin[None, :, None] + rows * source_pitch[None, :, None]),
+            mask=tl.ravel(rows < height[None, :, None]),
+        )
+        values = tl.ravel(tl.permute(tl.reshape(values, (ROWS // 8, COLUMNS, 8)), (0, 2, 1)))
 
-    # Eight neighbouring threads load down one column, and stay with it: each looks up a single input.
-    rows = top + tl.reshape(tl.arange(0, ROWS), (ROWS // 8, 1, 8))
-    values = tl.load(
-        tl.ravel(origin[None, :, None] + rows * source_pitch[None, :, None]),
-        mask=tl.ravel(rows < height[None, :, None]),
-    )
-    values = tl.ravel(tl.permute(tl.reshape(values, (ROWS // 8, COLUMNS, 8)), (0, 2, 1)))
-
-    rows = top + tl.arange(0, ROWS)[:, None]
-    tl.store(
-        tl.ravel(destination[None, :] + rows * target_pitch[None, :]),
-        _convert(values, TARGET, ACTION),
-        mask=tl.ravel(rows < height[None, :]),
-    )
+        rows = top + tl.arange(0, ROWS)[:, None]
+        tl.store(
+            tl.ravel(destination[None, :] + rows * target_pitch[None, :]),
+            _convert(values, TARGET, ACTION),
+            mask=tl.ravel(rows < height[None, :]),
+        )

@@ -56,6 +56,7 @@ _FEWEST_LAUNCHED_APART = 1 << 18
 _FEWEST_GATHERING = 2048
 _WIDEST_TRANSPOSED = 16
 _MOST_SHIFT = 3
+_LEAST_ROWS_APART = 16 * SECTOR
 _PACKED = {1: 4, 2: 2}
 _SLOTS_PER_BAND = 256
 _SLOTS_PER_COPY = 8
@@ -80,7 +81,6 @@ _VECTOR_BLOCK = Shape(1, 1024, warps=8)
 _SCALAR_BLOCK = Shape(1, 1024, warps=2)
 _SHIFTED_BLOCK = Shape(1, 256, warps=1)
 _GATHERED_ROWS = Shape(32, 256, warps=8)
-_GATHERED_DEEP = Shape(16, 256, warps=8)
 _GATHERED_COLUMNS = Shape(128, 32, warps=8)
 _VECTOR_TILES = (Shape(128, 128, warps=16), Shape(64, 64), Shape(32, 32, warps=1))
 _SCALAR_TILES = (Shape(32, 256, warps=8), Shape(64, 32))
@@ -177,8 +177,9 @@ def _tiles(found: Route) -> Launch:
         )
         if shape.rows * shape.columns * itemsize <= _LARGEST_TILE_BYTES
     }
-    # Larger tiles touch longer runs of memory, and are worth a few idle lanes.
-    shape = next(shape for shape in lanes if lanes[shape] <= 1.5 * min(lanes.values()))
+    # Larger tiles touch longer runs of memory and split fewer sectors, which is worth some idle lanes.
+    spare = 2 if (copies.run_bytes % SECTOR).any() else 1.5
+    shape = next(shape for shape in lanes if lanes[shape] <= spare * min(lanes.values()))
     if path is VECTOR_TILES:
         warps = min(shape.warps, max(1, shape.rows * shape.columns * itemsize // _BYTES_PER_WARP))
         shape = shape._replace(lanes=lanes_in(copies, ALIGNMENT), warps=warps)
@@ -213,7 +214,10 @@ def _in_rows(copies: Copies) -> Copies:
     dims, widths = copies.padded_dims(copies.dims.shape[2] + 1), widths_of(copies)
     single = widths == 1
     dims[single] = np.roll(dims[single], 1, axis=2)
-    side = SOURCE if widths.sum() * copies.conversion.target.itemsize >= 4 * SECTOR else TARGET
+    row_bytes = int(widths.sum()) * copies.conversion.target.itemsize
+    may_part = row_bytes >= (_LEAST_ROWS_APART if row_bytes % SECTOR else 4 * SECTOR)
+    is_expanded = ((dims[:, SOURCE, 1:] == 0) & (dims[:, 0, 1:] > 1)).any()
+    side = SOURCE if may_part and not is_expanded else TARGET
     return replace(copies, dims=dims).ordered(side, 1)
 
 
@@ -237,19 +241,17 @@ def _columns(found: Route) -> Launch:
     records = _records(copies, 1)
     owners = _assign_slots(records, records[:, DIMS])
     kernel, shape = ("gather_columns", _GATHERED_COLUMNS) if transposing else ("gather_rows", _GATHERED_ROWS)
-    if depth > 2:
-        shape = _GATHERED_DEEP._replace(depth=max(depth, USUAL_RANK))
-    takes_turns = not transposing and (depth > 2 or copies.conversion.target.itemsize < 4)
-    if takes_turns:
-        shape = shape._replace(rows=shape.rows // 2)
-    abreast = 1 if transposing else max(1, shape.columns // len(owners))
+    if depth > 2 or (not transposing and copies.conversion.target.itemsize < 4):
+        shape = shape._replace(rows=shape.rows // 2, depth=depth if depth == 2 else max(depth, USUAL_RANK))
+    rows = int(copies.sizes[0, 1:].prod())
+    abreast = 1 if transposing else max(1, min(shape.columns // len(owners), rows // _GATHERED_ROWS.rows))
     # Eight rows of any width are whole sectors.
     records[:, SHARE] = abreast = abreast // 8 * 8 or abreast
-    rows = int(copies.sizes[0, 1:].prod())
     down, across = -(-rows // (abreast * shape.rows)), -(-len(owners) // shape.columns)
     # Looking up its column costs a lane more than moving a few dozen narrow elements, or deep ones.
-    turns = max(1, min(down, down * across // _FEWEST_GATHERING)) if takes_turns else 1
-    shift = min(turns.bit_length() - 1, _MOST_SHIFT)
+    turns = max(1, min(down, down * across // _FEWEST_GATHERING))
+    most_shift = _MOST_SHIFT if transposing or depth > 2 else 2 // copies.conversion.target.itemsize
+    shift = min(turns.bit_length() - 1, most_shift)
     records = _narrowed(records, 1, rows + (shape.rows * shape.columns << shift))
     programs = -(-down >> shift) * across
     return Launch(found, kernel, copies.conversion, shape, records, owners, programs, _rank(copies), shift)
