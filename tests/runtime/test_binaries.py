@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernellab.runtime.layout import Layout
-from tests.ops.triangular.cases import gpu_variant
+from tests.ops.triangular.cases import gpu_variants
 
 pytestmark = pytest.mark.triton
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.triton
 def variant(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     layout = Layout((3, 3), (3, 1), torch.float32, torch.device("cuda", 0))
-    return gpu_variant(layout, in_place=True)
+    return gpu_variants(layout, in_place=True)[0]
 
 
 @pytest.mark.parametrize(

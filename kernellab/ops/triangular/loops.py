@@ -7,7 +7,7 @@ coalesced freely, and `triu`, `tril` and a plain copy are one kernel.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernellab.runtime.guards import Guard
@@ -118,6 +118,22 @@ def loop_nest(source: Layout | None, target: Layout, diagonal: int, upper: bool)
         skip=skip,
         target_misalignment=target.misalignment,
     )
+
+
+def band_and_block(target: Layout, diagonal: int, upper: bool) -> tuple[LoopNest, LoopNest] | None:
+    """In place: the rows or columns that the diagonal passes, and those after it, which hold only zeros."""
+    rising, falling, sign = (-1, -2, 1) if upper else (-2, -1, -1)
+    cut = target.shape[rising] - sign * diagonal
+    if not 0 < cut < target.shape[falling]:
+        return None
+
+    def part(length: int, diagonal: int) -> LoopNest:
+        shape = list(target.shape)
+        shape[falling] = length
+        return loop_nest(None, target._replace(shape=tuple(shape)), diagonal, upper)
+
+    block = part(target.shape[falling] - cut, diagonal + sign * cut)
+    return part(cut, diagonal), replace(block, skip=cut * target.strides[falling] * target.dtype.itemsize)
 
 
 def _cropped(rising: Dim, falling: Dim, distance: int) -> tuple[Dim, Dim, int]:

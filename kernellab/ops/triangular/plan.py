@@ -9,7 +9,7 @@ import torch
 from kernellab.ops.copy.plan import plan_copy
 from kernellab.ops.triangular.cpu import plan as cpu_plan
 from kernellab.ops.triangular.gpu import plan as gpu_plan
-from kernellab.ops.triangular.loops import LoopNest, loop_nest
+from kernellab.ops.triangular.loops import LoopNest, band_and_block, loop_nest
 from kernellab.runtime.backends import load_with_triton
 from kernellab.runtime.explanation import Refusal, Step
 from kernellab.runtime.guards import Path
@@ -20,6 +20,8 @@ from kernellab.runtime.plans import Call, Plan, Run, Work
 
 WITHOUT_ZEROS = {getattr(torch, name, None) for name in ("float8_e8m0fnu", "float4_e2m1fn_x2")}
 """Zero bits must be the number zero, and an element must be one number."""
+
+_LEAST_CUT_BYTES, _LONGEST_CUT_ROW = 16 << 20, 512
 
 
 class Triangle(NamedTuple):
@@ -93,43 +95,53 @@ class TrianglePlan:
 
 
 @dataclass(frozen=True)
-class _LazyViewPlan:
-    """For a lazily conjugated or negated input: a copy applies the signs, and is then zeroed in place."""
+class _InTurn:
+    """Plans that run one after the other."""
 
-    copy: Plan
-    zero: TrianglePlan | None
+    plans: tuple[Plan, ...]
+    note: str
 
     @property
     def nbytes(self) -> int:
-        return self.copy.nbytes + (self.zero.nbytes if self.zero else 0)
+        return sum(plan.nbytes for plan in self.plans)
 
     def bind(self) -> Run:
-        runs = [plan.bind() for plan in (self.copy, self.zero) if plan]
+        runs = [plan.bind() for plan in self.plans]
 
-        def run(addresses: list[int], target: int) -> None:
+        def run(addresses: list[int], *target: int) -> None:
             for one in runs:
-                one(addresses, target)
+                one(addresses, *target)
 
         return run
 
     def explain(self) -> Work:
-        zero = self.zero.explain() if self.zero else Work()
-        note = "the input is a lazy view: it is copied with its signs, then zeroed in place"
-        return Work(self.copy.explain().launches + zero.launches, zero.refused, (note,))
+        works = [plan.explain() for plan in self.plans]
+        return Work(sum((work.launches for work in works), ()), works[-1].refused, (self.note,))
 
 
 def plan_triangle(call: Call) -> Plan | None:
     (source,), (target,) = call.inputs, call.targets or call.inputs
     if call.in_place or not call.targets:
-        return _plan(None, target, call)
+        return _plan_in_place(target, call)
     if source.conjugated or source.negated:
-        return _LazyViewPlan(plan_copy(source, target), _plan(None, target, call))
-    return _plan(source, target, call)
+        plans = plan_copy(source, target), _plan_in_place(target, call)
+        note = "the input is a lazy view: it is copied with its signs, then zeroed in place"
+        return _InTurn(tuple(filter(None, plans)), note)
+    return _plan(loop_nest(source, target, *call.settings), target, call)
 
 
-def _plan(source: Layout | None, target: Layout, call: Call) -> TrianglePlan | None:
-    """Without a source, the target is zeroed in place."""
-    nest = loop_nest(source, target, *call.settings)
+def _plan_in_place(target: Layout, call: Call) -> Plan | None:
+    """Tall or wide matrices may end in a block of zeros. Apart from the rest, its short rows merge."""
+    whole = loop_nest(None, target, *call.settings)
+    if call.backend != "cpu" and whole.bytes >= _LEAST_CUT_BYTES and whole.row_bytes < _LONGEST_CUT_ROW:
+        parts = band_and_block(target, *call.settings)
+        if parts and 2 * parts[1].bytes > whole.bytes and parts[1].row_bytes >= _LONGEST_CUT_ROW:
+            plans = (_plan(part, target, call) for part in parts)
+            return _InTurn(tuple(filter(None, plans)), "all past the diagonal's end is zeroed as one block")
+    return _plan(whole, target, call)
+
+
+def _plan(nest: LoopNest, target: Layout, call: Call) -> TrianglePlan | None:
     if not nest.bytes:
         return None
     if call.backend == "cpu":

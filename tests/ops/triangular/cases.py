@@ -79,11 +79,11 @@ def check_in_place(upper, storage, place, diagonal=0):
     on_both_routes(check)
 
 
-def gpu_variant(layout, in_place, diagonal=0, upper=True):
+def gpu_variants(layout, in_place, diagonal=0, upper=True):
     from kernellab.ops.triangular.gpu.launch import variant_of
 
     triangle = Triangle(diagonal, upper)
     plan = plan_triangle(
         Call((layout,), () if in_place else describe([layout], triangle), triangle, "triton")
     )
-    return plan and variant_of(plan.work)
+    return [variant_of(part.work) for part in getattr(plan, "plans", [plan]) if part]

@@ -8,7 +8,7 @@ import torch
 
 from kernellab.runtime.layout import Layout, dense_strides
 from tests.compiling import compiled_to_fit, each_card
-from tests.ops.triangular.cases import CASES, gpu_variant
+from tests.ops.triangular.cases import CASES, gpu_variants
 
 pytestmark = pytest.mark.triton
 
@@ -19,7 +19,7 @@ ONE_OF_EACH_PATH = {(case.gpu, case.in_place): name for name, case in reversed(C
 def compiled(name, capability):
     case = CASES[name]
     layout = Layout(case.place.shape, case.place.strides, torch.uint8, GPU)
-    return compiled_to_fit(gpu_variant(layout, case.in_place), capability)
+    return compiled_to_fit(gpu_variants(layout, case.in_place)[0], capability)
 
 
 @each_card(75)
@@ -59,5 +59,7 @@ def test_random_shapes_need_a_dozen_compilations_at_most(dtype, rank):
         order = chance.sample(range(rank), rank) if chance.random() < 0.5 else range(rank)
         stored = dense_strides([shape[at] for at in order])
         layout = Layout(shape, tuple(stored[order.index(at)] for at in range(rank)), dtype, GPU)
-        needed.add(gpu_variant(layout, chance.random() < 0.3, chance.randint(-9, 9), chance.random() < 0.5))
-    assert 1 <= len(needed - {None}) <= 12
+        needed.update(
+            gpu_variants(layout, chance.random() < 0.3, chance.randint(-9, 9), chance.random() < 0.5)
+        )
+    assert 1 <= len(needed) <= 12

@@ -78,6 +78,27 @@ def test_vectors_that_cross_rows_of_every_width(dtype, device):
             check_copy(width % 2 == 1, tensor, 0)
 
 
+@pytest.mark.parametrize("diagonal", [-3, 0, 1, 6])
+@pytest.mark.parametrize("upper", [True, False])
+@on_triton
+def test_the_block_of_zeros_past_the_diagonal_is_one_run(device, monkeypatch, upper, diagonal):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr("kernellab.ops.triangular.plan._LEAST_CUT_BYTES", 0)
+    monkeypatch.setattr(gpu_plan, "_LEAST_FOLDED_ROW", 4000)
+    place = placed((3, 401, 7), (2810, 7, 1), 1) if upper else placed((3, 7, 401), (2810, 1, 7), 1)
+    storage = values(place.storage, dtype=torch.float16, device=device)
+    explanation = kl.explain(IN_PLACE[upper], place.over(storage), diagonal)
+    assert explanation.launches[-1].path == "zero runs" and "one block" in explanation.notes[0]
+    check_in_place(upper, storage, place, diagonal)
+
+
+@on_triton
+def test_repeated_words_are_stored_as_vectors(device):
+    tensor = values(13, 13, device=device).expand(7, 13, 13)
+    assert kl.explain(kl.tril, tensor).path == "words"
+    check_copy(False, tensor, 0)
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=str)
 @on_triton
 def test_words_that_cross_rows(dtype, device):

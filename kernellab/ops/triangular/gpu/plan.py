@@ -56,6 +56,7 @@ _WORD_BLOCK = Shape(1, 256)
 _PACKED = {1: 4, 2: 2}
 _ZERO_BLOCK = Shape(16, 8)
 _ZERO_STEPS = 16
+_LEAST_FOLDED_ROW = 64 << 10
 # Tiles on odd widths share a sector of the result at each edge, which is costly, so they are wide and low.
 _SCALAR_TILES = (Shape(16, 256, warps=8), Shape(16, 128))
 _PACKED_TILES = (Shape(32, 256, warps=8),)
@@ -119,9 +120,9 @@ _RUNS_OF_SECTORS = Guard[LoopNest](
     lambda nest: f"a row of {nest.row_bytes} bytes is mostly its two ends",
 )
 _NARROW = Guard[LoopNest](
-    "narrow elements",
-    lambda nest: nest.itemsize < 4,
-    lambda nest: f"elements of {nest.itemsize} bytes are whole words already",
+    "narrow or repeated elements",
+    lambda nest: nest.itemsize < 4 or (nest.itemsize == 4 and not all(dim.source for dim in nest.dims)),
+    lambda nest: f"elements of {nest.itemsize} bytes can afford to find their own offsets",
 )
 _DENSE_RESULT = Guard[LoopNest](
     "dense result",
@@ -181,7 +182,7 @@ def plan_launch(path: Path[LoopNest], nest: LoopNest, rank: int) -> Launch:
     rank = max(rank, len(nest.dims))
     room = USUAL_RANK if rank <= USUAL_RANK else 1 << (rank - 1).bit_length()
     if path is ZERO_RUNS:
-        return _zero_runs(nest, room)
+        return _zero_runs(_folded(nest, room), room)
     if path is VECTORS:
         return _vectors(nest, room)
     if path is WORDS:
@@ -229,6 +230,17 @@ def _boxes(nest: LoopNest, room: int) -> Launch:
     constants = (("BLOCK", block.capacity), ("BOXES", block.boxes))
     return Launch(
         "mask_boxes", constants, block.warps, boxes.programs, nest.itemsize, bits, tuples, (nest.distance,)
+    )
+
+
+def _folded(nest: LoopNest, room: int) -> LoopNest:
+    """A long row of nothing but zeros as enough rows for a program. They overlap by a few elements."""
+    row, *outer = (dim for at, dim in enumerate(nest.dims) if dim.size > 1 or not at)
+    if nest.kept or nest.row_bytes < _LEAST_FOLDED_ROW or len(outer) + 2 > room:
+        return nest
+    rows, pitch = _ZERO_BLOCK.rows, row.size // _ZERO_BLOCK.rows
+    return replace(
+        nest, dims=(row._replace(size=row.size - (rows - 1) * pitch), Dim(rows, pitch, pitch, 0), *outer)
     )
 
 
