@@ -11,8 +11,8 @@ To follow `kl.cumsum` to a GPU, read four files:
 3. `gpu/launch.py` packs that kernel's arguments, in `General`.
 4. `gpu/kernels.py` is the general kernel, which takes any layout and serves small calls.
 
-For large calls `gpu/paths.py` and `gpu/plan.py` lay tiles over the tensor, `gpu/tiled.py` scans them, and
-`gpu/look_back.py` passes totals between programs. The CPU has `cpu/launch.py` and `cpu/kernels.py`.
+For large calls `gpu/paths.py` and `gpu/plan.py` share the tensor out, `gpu/tiled.py` or `gpu/serial.py` scans
+it, and `gpu/look_back.py` passes totals between programs. The CPU has `cpu/launch.py` and `cpu/kernels.py`.
 
 To add a scan, touch no kernel:
 

@@ -47,9 +47,9 @@ def size_of(dims: Iterable[Dim]) -> int:
 
 
 class Lines:
-    def __init__(self, rule: Rule, layouts: Operands, dim: int, reverse: bool) -> None:
+    def __init__(self, rule: Rule, layouts: Operands, dim: int, reverse: bool, in_place: bool) -> None:
         """The layouts have one shape. Those of tensors that the scan lacks are None."""
-        self.rule, self.layouts, self.dim = rule, layouts, dim
+        self.rule, self.layouts, self.dim, self.in_place = rule, layouts, dim, in_place
         self.input: Layout = layouts.input
         self.target: Layout = layouts.target
         shape = self.target.shape

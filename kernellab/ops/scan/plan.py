@@ -204,7 +204,9 @@ def plan_scan(call: Call) -> Plan:
     layouts = Operands(
         seen(input), seen(target), gate and seen(gate), initial and seen(initial, _initial_strides, dim)
     )
-    lines = Lines(_rule(settings, target.dtype, len(call.inputs)), layouts, dim, settings.reverse)
+    lines = Lines(
+        _rule(settings, target.dtype, len(call.inputs)), layouts, dim, settings.reverse, call.in_place
+    )
     planner: Any = cpu_plan if call.backend == "cpu" else gpu_plan
     path = next(path for path in planner.PATHS if path.admits(lines))
     work = None if path.name == GENERAL else planner.plan_work(path, lines)

@@ -43,7 +43,10 @@ CASES = {
     "batches of few columns": Case((30, 37, 7), 1, ALONG, "few columns"),
     "tall": Case((5000, 16), 0, ACROSS, "columns", True),
     "columns": Case((2400, 40), 0, ACROSS, "columns", True),
-    "odd columns": Case((2, 300, 37), 1, ACROSS, "columns"),
+    "odd columns": Case((2, 300, 37), 1, ACROSS, "thread per run"),
+    "long odd columns": Case((1100, 19), 0, ACROSS, "thread per run"),
+    "overlapping strips": Case((530, 131), 0, ACROSS, "thread per run", True),
+    "long crossed lines": Case((400, 9, 11), 0, ACROSS, "thread per run", True, lambda stored: stored.mT),
     "low and wide": Case((2, 3, 600), 1, ACROSS, "thread per line"),
     "crossed lines": Case((37, 24, 13), 0, ACROSS, "thread per line", view=lambda stored: stored.mT),
     "transposed input": Case((72, 1200), 0, ACROSS, "transposed tiles", True, torch.t),
@@ -52,7 +55,8 @@ CASES = {
     "interleaved lines": Case(
         (203, 4, 3), 2, ALONG, "transposed tiles", view=lambda stored: stored.permute(2, 1, 0)
     ),
-    "expanded": Case((1, 50), 0, ACROSS, "columns", view=lambda stored: stored.expand(70, 50)),
+    "three interleaved lines": Case((4000, 3), 1, ALONG, "transposed tiles", True, torch.t),
+    "expanded": Case((1, 50), 0, ACROSS, "thread per run", view=lambda stored: stored.expand(70, 50)),
 }
 
 

@@ -48,6 +48,7 @@ def random_calls(rank, longest, permuted):
         ("cumsum", "one long line", torch.bfloat16, True),
         ("cummax", "tall", torch.float32, False),
         ("logcumsumexp", "two columns", torch.float32, False),
+        ("cumprod", "overlapping strips", torch.complex128, True),
         ("cummin", "low and wide", torch.float16, False),
         (RECURRENCE, "columns", torch.float32, True),
         (RECURRENCE, "transposed input", torch.complex64, False),
@@ -56,6 +57,17 @@ def random_calls(rank, longest, permuted):
 )
 def test_compiles(tuned, name, case, dtype, reverse, capability):
     compiled(name, case, dtype, capability, reverse)
+
+
+@pytest.mark.triton
+def test_an_exclusive_sum_in_runs_compiles_with_an_early_start():
+    from kernellab.ops.scan.gpu.launch import CLEAR, variant_of
+
+    source = Layout((50_000, 67), (67, 1), torch.float32, GPU)
+    work = plan_of("cumsum", source, source._replace(dtype=torch.bool), dim=0, exclusive=True).work
+    assert work.kernel.tile.split and work.scratch_words
+    for variant in (variant_of(work, early=True), CLEAR):
+        assert "griddepcontrol.wait" in compiled_to_fit(variant, 90).asm["ptx"]
 
 
 @pytest.mark.triton

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 BUSY_CYCLES = 500_000_000
 
 
-@pytest.fixture(params=[(2**23 + 5,), (2**17, 32)], ids=["one line", "columns"])
+@pytest.fixture(params=[(2**23 + 5,), (2**17, 32), (2**15, 131)], ids=["one line", "columns", "runs"])
 def tensor(request):
     return numbers("cumsum", *request.param, device="cuda")
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab.ops import OPERATIONS
 from kernellab.ops.scan.cpu import plan as plan_cpu
 from kernellab.ops.scan.gpu import plan as plan_gpu
 from tests.ops.scan.cases import CASES, NAMES, PLACES, assert_right, check, numbers
@@ -41,10 +42,10 @@ def test_every_rule_on_every_layout(place, name, case, reverse):
         ("cumsum", torch.complex64, (16_500,)),
         ("cumprod", torch.int64, (1100, 16)),
         ("cumprod", torch.complex128, (1100, 3)),
-        ("cummax", torch.float64, (1100, 16)),
+        ("cummax", torch.float64, (1100, 32)),
         ("cummin", torch.int8, (2100, 3)),
         ("logcumsumexp", torch.float32, (17_001,)),
-        ("logcumsumexp", torch.complex64, (140, 9)),
+        ("logcumsumexp", torch.complex64, (460, 67)),
     ],
     ids=str,
 )
@@ -55,8 +56,15 @@ def test_totals_of_every_width_are_passed_on(device, name, dtype, shape):
     check(name, tensor, 0)
 
 
-@pytest.mark.parametrize("case", ["odd long rows", "tall"])
-@pytest.mark.parametrize(("name", "reverse"), [("cumsum", False), ("cummax", True)])
+@pytest.mark.parametrize(
+    ("name", "case", "reverse"),
+    [
+        ("cumsum", "odd long rows", False),
+        ("cumsum", "tall", False),
+        ("cummax", "odd long rows", True),
+        ("cummax", "transposed input", True),
+    ],
+)
 @on_triton
 def test_chunks_of_several_tiles(device, monkeypatch, name, case, reverse):
     monkeypatch.setattr(plan_gpu, "tiles_in_chunk", lambda *arguments: 3)
@@ -66,7 +74,11 @@ def test_chunks_of_several_tiles(device, monkeypatch, name, case, reverse):
 
 
 @pytest.mark.parametrize(
-    "case", ["odd long rows", "sliced rows", "batches of few columns", "transposed result", "crossed lines"]
+    "case",
+    [
+        *("odd long rows", "sliced rows", "batches of few columns", "transposed result"),
+        *("crossed lines", "overlapping strips"),
+    ],
 )
 @on_triton
 def test_sixty_four_bit_indices(device, monkeypatch, case):
@@ -101,6 +113,36 @@ def test_a_tree_of_three_levels(device):
     check("cumsum", tensor, 0, dtype=torch.int32)
 
 
+@on_triton
+def test_runs_that_pass_totals_through_a_tree_of_two_levels(device):
+    tensor = numbers("cumsum", 2600, 63, dtype=torch.uint8, device=device)
+    assert "2 levels" in kl.explain(kl.cumsum, tensor, 0).launches[-1].detail
+    check("cumsum", tensor, 0)
+
+
+@EACH_WAY
+@on_triton
+def test_runs_with_gates_resets_and_an_initial_state(device, reverse):
+    tensor = numbers("cumsum", 460, 67, device=device)
+    assert kl.explain(kl.cumsum, tensor, 0).path == "clear scratch + thread per run"
+    check("cumsum", tensor, 0, resets=tensor > 2.4, exclusive=True, reverse=reverse)
+    gate, keywords = (tensor / 100).cos(), {"initial": tensor[0], "reverse": reverse}
+    expected = OPERATIONS["linear_recurrence"].reference(gate, tensor, 0, **keywords)
+    result = kl.linear_recurrence(gate, tensor, 0, **keywords)
+    torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float64], ids=str)
+@on_triton
+def test_overlapping_strips_write_each_element_and_nothing_else(device, dtype):
+    tensor = numbers("cummax", 3, 20, 301, dtype=dtype, device=device)
+    around = torch.full((3, 22, 303), 7, dtype=dtype, device=device)
+    indices = torch.full_like(around, -1, dtype=torch.int64)
+    out = around[:, 1:-1, 1:-1], indices[:, 1:-1, 1:-1]
+    assert_right("cummax", kl.cummax(tensor, 1, out=out), tensor, 1)
+    assert int((indices >= 0).sum()) == tensor.numel()
+
+
 @EACH_WAY
 @pytest.mark.parametrize("threads", [2, 3, 7])
 @pytest.mark.parametrize("shape", [(250_001,), (20_001, 13), (125_003, 2)], ids=str)
@@ -125,7 +167,7 @@ def test_results_streamed_past_the_cache(monkeypatch, case, reverse):
         check(name, CASES[case].input(name, torch.float32, "cpu"), CASES[case].dim, reverse=reverse)
 
 
-@pytest.mark.parametrize("case", ["one long line", "tall", "low and wide"])
+@pytest.mark.parametrize("case", ["one long line", "tall", "low and wide", "overlapping strips"])
 def test_the_input_may_be_the_target(device, case):
     tensor = CASES[case].input("cumsum", torch.float32, device)
     expected = kl.cumsum(tensor, 0)

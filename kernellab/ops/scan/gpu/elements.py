@@ -7,10 +7,12 @@ from kernellab.runtime.any_triton import tl, triton
 
 
 @triton.jit
-def load_parts(pointers: tl.tensor, mask: tl.tensor, SIDE: tl.constexpr) -> tl.tuple:
+def load_parts(pointers: tl.tensor, mask: tl.tensor, SIDE: tl.constexpr, KEEP: tl.constexpr = 0) -> tl.tuple:
+    """`KEEP` asks the caches to keep these elements longer than others if 1, and to drop them first if -1."""
+    policy: tl.constexpr = "evict_last" if KEEP > 0 else "evict_first" if KEEP < 0 else ""
     stored = ()
     for part in tl.static_range(SIDE.parts):
-        stored += (tl.load(pointers + part, mask=mask),)
+        stored += (tl.load(pointers + part, mask=mask, eviction_policy=policy),)
     return stored
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import linecache
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,13 +13,16 @@ from kernellab.ops.scan import formulas
 from kernellab.ops.scan.gpu import paths
 from kernellab.ops.scan.gpu.exponentials import compile_formula
 from kernellab.ops.scan.gpu.kernels import scan_lines
+from kernellab.ops.scan.gpu.look_back import clear_scratch
 from kernellab.ops.scan.gpu.plan import Kernel, Launch, Line, Side
 from kernellab.ops.scan.gpu.serial import scan_serially
 from kernellab.ops.scan.gpu.tiled import scan_tiles
 from kernellab.ops.scan.lines import Operands
 from kernellab.ops.scan.rules import Rule, exclusive_of, inclusive_of, segmented
 from kernellab.runtime.any_triton import tl, triton
+from kernellab.runtime.compat.torch_state import allocator
 from kernellab.runtime.gpu import launch as launcher
+from kernellab.runtime.gpu.limits import capability_of
 from kernellab.runtime.gpu.scratch import zeroed_words
 from kernellab.runtime.gpu.variant import Constants, Variant, triton_dtype
 from kernellab.runtime.plans import Run
@@ -38,6 +42,8 @@ class Addresses(NamedTuple):
 
 
 _ADDRESSES = Addresses(*["i64"] * len(Addresses._fields))
+_HOPPER, _CLEARED = 90, 2048
+CLEAR = Variant(clear_scratch, {"scratch": "i64", "words": "i64"}, {"BLOCK": _CLEARED}, starts_early=True)
 
 
 class General:
@@ -70,16 +76,31 @@ class General:
 
 def bind(launch: Launch, device: torch.device) -> Run:
     """Gives a function of the `Addresses`, without that of the scratch memory."""
-    start = functools.partial(launcher.bind, variant_of(launch), (launch.programs,), device=device)
-    if not launch.scratch_words:
+    early = device.type == "cuda" and capability_of(device.index) >= _HOPPER
+    start = functools.partial(launcher.bind, variant_of(launch, early), (launch.programs,), device=device)
+    words = launch.scratch_words
+    if not words:
         return start((0, *leaves(launch.arguments)))
-    with_scratch, new_scratch = start(leaves(launch.arguments)), zeroed_words(launch.scratch_words, device)
+    with_scratch = start(leaves(launch.arguments))
+    new_scratch = (_zeroed_early if early else zeroed_words)(words, device)
 
     def run(*addresses: int) -> None:
         scratch = new_scratch()
         with_scratch(*addresses, scratch.data_ptr())
 
     return run
+
+
+def _zeroed_early(words: int, device: torch.device) -> Callable[[], torch.Tensor]:
+    allocate = allocator((words,), (1,), torch.int64, device)
+    clear = launcher.bind(CLEAR, (-(-words // _CLEARED),), (words,), device)
+
+    def zeroed() -> torch.Tensor:
+        scratch = allocate()
+        clear(scratch.data_ptr())
+        return scratch
+
+    return zeroed
 
 
 @functools.cache
@@ -96,22 +117,26 @@ def general_variant(rule: Rule, elements: Operands, rank: int) -> Variant:
     return Variant(scan_lines, kinds, constants, paths.GENERAL_WARPS, stages=1)
 
 
-def variant_of(launch: Launch) -> Variant:
-    if launch.kernel not in _variants:
-        _variants[launch.kernel] = _variant(launch.kernel, launch.arguments)
-    return _variants[launch.kernel]
+def variant_of(launch: Launch, early: bool = False) -> Variant:
+    """If `early`, a kernel that may need scratch memory is launched while that is still being cleared."""
+    key = launch.kernel, early and (launch.kernel.tile.split or not launch.kernel.serial)
+    if key not in _variants:
+        _variants[key] = _variant(*key, launch.arguments)
+    return _variants[key]
 
 
-_variants: dict[Kernel, Variant] = {}
+_variants: dict[tuple[Kernel, bool], Variant] = {}
 
 
-def _variant(kernel: Kernel, arguments: tuple[Any, ...]) -> Variant:
+def _variant(kernel: Kernel, early: bool, arguments: tuple[Any, ...]) -> Variant:
     function, tile = scan_serially if kernel.serial else scan_tiles, kernel.tile
     sides = [side for side in kernel.sides if side]
     kinds = (_ADDRESSES, *map_leaves(lambda _: f"i{kernel.bits}", arguments))
     shape = Constants(
         **{name: getattr(tile, name) for name in ("items", "threads", "rows", "columns", "fan_in", "narrow")},
         stages=tile.stages,
+        starts_early=early,
+        **{name: getattr(tile, name) for name in ("split", "crossable", "guides_cache")},
         seeded=tile.seeded,
         segmented=kernel.segmented,
         flipped=kernel.flipped,
@@ -119,11 +144,12 @@ def _variant(kernel: Kernel, arguments: tuple[Any, ...]) -> Variant:
         fenced=tile.narrow or any(side.by_rows and not side.same_columns for side in sides),
     )
     constants = {**_rule_and_sides(kernel.rule, kernel.sides, kernel.bits, tile.columns), "TILE": shape}
-    if not kernel.serial:
-        constants["TOTALS"] = _rule(inclusive_of(kernel.rule), kernel.sides.target.element.dtype, kernel.bits)
+    constants["TOTALS"] = _rule(inclusive_of(kernel.rule), kernel.sides.target.element.dtype, kernel.bits)
     constants = {name: constants[name] for name in function.arg_names if name in constants}
     kinds_by_name = dict(zip(function.arg_names, kinds, strict=False))
-    return Variant(function, kinds_by_name, constants, tile.warps, stages=1, registers=tile.registers)
+    return Variant(
+        function, kinds_by_name, constants, tile.warps, stages=1, registers=tile.registers, starts_early=early
+    )
 
 
 def _rule_and_sides(rule: Rule, sides: Operands, bits: int, columns: int = 1) -> dict[str, Constants]:

@@ -4,7 +4,7 @@ In Merrill and Garland's decoupled look-back, a chunk adds up its predecessors' 
 has its whole prefix ready. Which one that is depends on timing, and so does the rounding. Here every chunk
 adds the same totals in the same order on every run.
 
-Write a chunk's number in base `FAN_IN`. What precedes it is, for each digit d, the d elder siblings of its
+Write a chunk's number in base `fan_in`. What precedes it is, for each digit d, the d elder siblings of its
 ancestor at that level. The last child of a node adds its siblings up, and publishes that node.
 
 No program waits for ever. Chunks are handed out by an atomic ticket, so the holders of all lower tickets have
@@ -14,55 +14,118 @@ the lowest that has not finished waits for nobody.
 A word holds 32 bits of a state and the mark that they are there, so one relaxed store publishes both.
 """
 
-from kernellab.ops.scan.gpu.states import as_bits, from_bits, identity, last, of_threads, scan
+from kernellab.ops.scan.gpu import plan
+from kernellab.ops.scan.gpu.states import (
+    as_bits,
+    from_bits,
+    identity,
+    last,
+    of_lanes,
+    of_threads,
+    scan,
+    scan_groups,
+)
 from kernellab.runtime.any_triton import tl, triton
 
 _PUBLISHED = tl.constexpr(1 << 32)
+_TICKET_WORDS, _WAITS = tl.constexpr(plan.TICKET_WORDS), tl.constexpr(plan.WAITS)
 
 
 @triton.jit
-def _publish(node: tl.tensor, total: tl.tuple, RULE: tl.constexpr) -> None:
-    columns: tl.constexpr = total[0].shape[2]
-    words = node + tl.arange(0, columns)[None, None, :]
+def clear_scratch(scratch: tl.tensor, words: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """From Hopper on. Unlike the driver's own clearing, it lets the scan be launched meanwhile."""
+    tl.extra.cuda.gdc_launch_dependents()
+    tl.extra.cuda.gdc_wait()
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(scratch.to(tl.pointer_type(tl.int64)) + at, 0, mask=at < words)
+
+
+@triton.jit
+def take_ticket(addresses: tl.tuple, chunks: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """A program's first step. Where none waits for another, its own number will do."""
+    if TILE.starts_early:
+        tl.extra.cuda.gdc_wait()
+    ticket = tl.program_id(0).to(chunks.dtype)
+    if chunks > 1:
+        counter = addresses.scratch.to(tl.pointer_type(tl.int64))
+        ticket = tl.atomic_add(counter, 1, sem="relaxed").to(chunks.dtype)
+    return ticket
+
+
+@triton.jit
+def tree_of(addresses: tl.tuple, number: tl.tensor, nodes: tl.tensor, node_words: tl.tensor) -> tl.tensor:
+    first = _TICKET_WORDS + number.to(tl.int64) * nodes * node_words
+    return addresses.scratch.to(tl.pointer_type(tl.int64)) + first
+
+
+@triton.jit
+def _publish(node: tl.tensor, total: tl.tuple, team: tl.tuple, RULE: tl.constexpr) -> None:
     for field in tl.static_range(len(total)):
         bits = as_bits(total[field]).to(tl.int64)
         for half in tl.static_range(RULE.starts[field + 1] - RULE.starts[field]):
             word = (bits >> 32 * half) & (_PUBLISHED - 1) | _PUBLISHED
-            tl.atomic_xchg(words + (RULE.starts[field] + half) * columns, word, sem="relaxed")
+            at = (RULE.starts[field] + half) * team.width + team.column
+            tl.atomic_xchg(node + at, word, mask=team.group == 0, sem="relaxed")
 
 
 @triton.jit
-def _read(words: tl.tensor, wanted: tl.tensor, COLUMNS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    """The words, and whether all of them are published."""
+def _read(
+    words: tl.tensor, wanted: tl.tensor, width: tl.tensor, NODES: tl.constexpr, RULE: tl.constexpr
+) -> tl.tuple:
+    """The words of each lane's next `NODES`, or of as few as are `wanted`, and whether all are published."""
     found = ()
     marks = tl.full(words.shape, _PUBLISHED, tl.int64)
-    for word in tl.static_range(RULE.words):
-        found += (tl.load(words + word * COLUMNS, mask=wanted, other=_PUBLISHED, volatile=True),)
+    for word in tl.static_range(NODES * RULE.words):
+        exists = word // RULE.words < wanted
+        found += (tl.load(words + word * width, mask=exists, other=_PUBLISHED, volatile=True),)
         marks &= found[word]
     return found, tl.min((marks >> 32).to(tl.int32))
 
 
 @triton.jit
-def _total_of(
-    first: tl.tensor, count: tl.tensor, COLUMNS: tl.constexpr, FAN_IN: tl.constexpr, RULE: tl.constexpr
+def _wait_for(
+    first: tl.tensor,
+    count: tl.tensor,
+    node: tl.tensor,
+    column: tl.tensor,
+    width: tl.tensor,
+    NODES: tl.constexpr,
+    RULE: tl.constexpr,
 ) -> tl.tuple:
-    """Waits for `count` neighbouring nodes, and combines them."""
-    at = tl.arange(0, FAN_IN * COLUMNS)
-    words = first + at // COLUMNS * (RULE.words * COLUMNS) + at % COLUMNS
-    found, complete = _read(words, at // COLUMNS < count, COLUMNS, RULE)
+    """For `count` neighbouring nodes. Each lane gets the total of `NODES` of them, from its `node` on."""
+    words = first + (node * (RULE.words * width) + column)
+    found, complete = _read(words, count - node, width, NODES, RULE)
     while complete == 0:
-        found, complete = _read(words, at // COLUMNS < count, COLUMNS, RULE)
-    state = ()
-    for field in tl.static_range(len(RULE.dtypes)):
-        bits = found[RULE.starts[field]].to(tl.int32)
-        if RULE.starts[field + 1] - RULE.starts[field] == 2:
-            bits = found[RULE.starts[field]] & (_PUBLISHED - 1) | found[RULE.starts[field] + 1] << 32
-        state += (tl.reshape(from_bits(bits, RULE.dtypes[field]), (1, FAN_IN, COLUMNS)),)
-    state = RULE.choose(
-        tl.arange(0, FAN_IN)[None, :, None] < count, state, identity((1, FAN_IN, COLUMNS), RULE)
-    )
-    state, youngest = scan(state, 1, RULE), tl.full((1, 1, 1), FAN_IN - 1, tl.int32)
-    return last(state, 1) if RULE.indexed and COLUMNS > 1 else of_threads(state, youngest)
+        found, complete = _read(words, count - node, width, NODES, RULE)
+    total = identity(node.shape, RULE)
+    for at in tl.static_range(NODES):
+        state, own = (), found[at * RULE.words :]
+        for field in tl.static_range(len(RULE.dtypes)):
+            bits = own[RULE.starts[field]].to(tl.int32)
+            if RULE.starts[field + 1] - RULE.starts[field] == 2:
+                bits = own[RULE.starts[field]] & (_PUBLISHED - 1) | own[RULE.starts[field] + 1] << 32
+            state += (from_bits(bits, RULE.dtypes[field]),)
+        total = RULE.choose(node + at < count, RULE.combine(total, state) if at else state, total)
+    return total
+
+
+@triton.jit
+def _total_of(
+    first: tl.tensor, count: tl.tensor, team: tl.tuple, RULE: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """Waits for `count` neighbouring nodes, and combines them. A tile's constant width makes that quicker."""
+    if TILE.split:
+        state = _wait_for(first, count, team.group * _WAITS, team.column, team.width, _WAITS, RULE)
+        groups = tl.cdiv(count, _WAITS).to(tl.int32)
+        total = of_lanes(scan_groups(state, team, groups, RULE), (groups - 1) * team.width + team.column)
+    else:
+        at, state = tl.arange(0, TILE.fan_in * TILE.columns), ()
+        flat = _wait_for(first, count, at // TILE.columns, at % TILE.columns, TILE.columns, 1, RULE)
+        for field in tl.static_range(len(flat)):
+            state += (tl.reshape(flat[field], (1, TILE.fan_in, TILE.columns)),)
+        state, youngest = scan(state, 1, RULE), tl.full((1, 1, 1), TILE.fan_in - 1, tl.int32)
+        total = last(state, 1) if RULE.indexed and TILE.columns > 1 else of_threads(state, youngest)
+    return total
 
 
 @triton.jit
@@ -71,24 +134,24 @@ def look_back(
     chunk: tl.tensor,
     chunks: tl.tensor,
     total: tl.tuple,
-    FAN_IN: tl.constexpr,
+    team: tl.tuple,
     RULE: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> tl.tuple:
     """Publishes a chunk's total, and gives the total of all the chunks before it."""
-    columns: tl.constexpr = total[0].shape[2]
-    size: tl.constexpr = RULE.words * columns
-    before = identity((1, 1, columns), RULE)
+    size = RULE.words * team.width
+    before = identity(total[0].shape, RULE)
     node, nodes = chunk, chunks
     closes = chunk >= 0
     while nodes > 1:
         if closes:
-            _publish(tree + node * size, total, RULE)
-        elders = node % FAN_IN
+            _publish(tree + node * size, total, team, RULE)
+        elders = node % team.fan_in
         if elders > 0:
-            siblings = _total_of(tree + (node - elders) * size, elders, columns, FAN_IN, RULE)
+            siblings = _total_of(tree + (node - elders) * size, elders, team, RULE, TILE)
             before = RULE.combine(siblings, before)
             total = RULE.combine(siblings, total)
-        closes &= elders == FAN_IN - 1
+        closes &= elders == team.fan_in - 1
         tree += nodes * size
-        node, nodes = node // FAN_IN, (nodes + FAN_IN - 1) // FAN_IN
+        node, nodes = node // team.fan_in, (nodes + team.fan_in - 1) // team.fan_in
     return before

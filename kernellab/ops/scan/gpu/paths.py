@@ -1,4 +1,4 @@
-"""Which way the Triton kernel's tile lies over a scan, and how large it is."""
+"""Which Triton kernel takes a scan, which way its tile lies, and how large that is."""
 
 import math
 from typing import NamedTuple
@@ -23,6 +23,7 @@ _MANY_LINES = 1 << 17
 _LONGEST_SERIAL = 2048
 _LONGEST_SEEDED = 64
 _FEWEST_PROGRAMS = 100
+_WORTH_A_WAIT = 16 << 10
 _LOGARITHMS = (formulas.add_exponentials, formulas.add_complex_exponentials)
 _PRODUCTS = (formulas.multiply, formulas.compose, formulas.chain)
 
@@ -70,7 +71,7 @@ _CROSSED = Guard[Lines](
     lambda lines: (
         lines.width > _MOST_NARROW
         if lines.input_fastest is lines.along
-        else lines.width == 1 and _interleaved(lines) > _MOST_NARROW
+        else lines.width == 1 and _interleaved(lines) > (1 if lines.along.input else _MOST_NARROW)
     ),
     lambda lines: "the input does not run across the result, or too few lines do",
 )
@@ -80,10 +81,12 @@ def _suits_a_thread_each(lines: Lines) -> bool:
     """Few threads cannot keep memory busy, but the alternatives are dearer for indices and crossed lines."""
     if lines.length < 64:
         return True
+    if lines.rule.indexed and (lines.crossed or lines.input.dtype.itemsize < 4):
+        return lines.count >= _MANY_LINES // (8 if lines.crossed else 5)
     if lines.rule.indexed:
-        return lines.count >= _MANY_LINES // 8
+        return lines.count >= _MANY_LINES * 5 // 4
     # A sum's error grows with the length of a serial scan.
-    return lines.count >= _MANY_LINES // (4 if lines.crossed else 1) and lines.length <= _LONGEST_SERIAL
+    return lines.count >= _MANY_LINES * (2 if lines.crossed else 3) // 8 and lines.length <= _LONGEST_SERIAL
 
 
 _SHORT_OR_MANY = Guard[Lines](
@@ -92,17 +95,63 @@ _SHORT_OR_MANY = Guard[Lines](
     lambda lines: f"{lines.count:,} lines of {lines.length:,} would leave too few threads with too much each",
 )
 
+
+def _moves_vectors(lines: Lines) -> bool:
+    lanes, (first, *others) = lanes_for(COLUMNS, lines), lines.others
+    strides = (stride for dim in (lines.along, *others) for stride in (dim.input, dim.target))
+    return (
+        first.input == first.target == 1
+        and math.gcd(first.size, *strides) % lanes == 0
+        and not any(one.dtype.is_complex or one.misalignment for one in (lines.input, lines.target))
+    )
+
+
+def _has_light_tiles(lines: Lines) -> bool:
+    """Whether a tile of states is no larger than its elements, or as a gate's is loaded ahead."""
+    size = lines.input.dtype.itemsize
+    if lines.layouts.gate:
+        return lines.count > 16 and all(one.dtype.itemsize <= 4 for one in lines.layouts if one)
+    return size == lines.target.dtype.itemsize and 4 * total_words(lines.rule, lines.target.dtype) <= max(
+        size, 4
+    )
+
+
+_VECTORS = Guard[Lines](
+    "whole vectors", _moves_vectors, lambda lines: "rows have gaps, or start or end between vectors"
+)
+_LIGHT = Guard[Lines](
+    "small states", _has_light_tiles, lambda lines: "a tile of its states would take too many registers"
+)
+_WHOLE_SECTORS = Guard[Lines](
+    "a sector of lines side by side",
+    lambda lines: _WIDE.holds(lines) or (lines.width >= _MOST_NARROW and _fills_warps(lines)),
+    lambda lines: f"the result has only {lines.width} side by side",
+)
+
+
+def _fills_warps(lines: Lines) -> bool:
+    """Whether long narrow rows come in whole sectors, of which a warp can take several anywhere."""
+    in_order = lines.along.input >= lines.width and not lines.crossed
+    return (
+        lines.length > _LONGEST_SERIAL
+        and in_order
+        and (lines.width > _MOST_NARROW or not _splits_sectors(lines))
+    )
+
+
 TRANSPOSED = Path("transposed tiles", (_CROSSED, _LONG))
 SERIAL = Path("thread per line", (_WIDE, _SHORT_OR_MANY))
-COLUMNS = Path("columns", (_WIDE,))
+COLUMNS = Path("columns", (_WIDE, _VECTORS, _LIGHT))
+SPLIT = Path("thread per run", (_WHOLE_SECTORS,))
 FEW_COLUMNS = Path("few columns", (_SIDE_BY_SIDE,))
 ROWS = Path[Lines]("rows")
-PATHS = (Path(GENERAL, (_SMALL,)), TRANSPOSED, SERIAL, COLUMNS, FEW_COLUMNS, ROWS)
+PATHS = (Path(GENERAL, (_SMALL,)), TRANSPOSED, SERIAL, COLUMNS, SPLIT, FEW_COLUMNS, ROWS)
 
 DETAILS = {
     TRANSPOSED.name: "tiles transposed on the chip",
     SERIAL.name: "each thread scans whole lines serially",
     COLUMNS.name: "tiles of many lines side by side",
+    SPLIT.name: "each thread adds up a run of a line, and then scans it serially",
     FEW_COLUMNS.name: "tiles of a few lines side by side, running on through the outer dims",
     ROWS.name: "tiles along the lines, running on from one into the next",
 }
@@ -131,6 +180,12 @@ class Tile(NamedTuple):
     """Whether a program takes whole lines, however long, and so waits for nobody."""
     seeded: bool = False
     """Whether a thread goes on from the total of all that precedes its items, or adds that to each."""
+    split: bool = False
+    """Whether the serial kernel can split lines into runs, and let its strips overlap."""
+    crossable: bool = False
+    """Whether it can take boxes of lines."""
+    guides_cache: bool = False
+    """Whether it tells the caches which elements it will read again."""
     narrow: bool = False
     """Whether a warp would touch parts of sectors if each thread loaded its own items."""
 
@@ -188,7 +243,9 @@ def _scalar_items(words: int) -> int:
 
 def choose_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
     tile = _sized_tile(path, lines, lanes, segmented)
-    return tile._replace(seeded=_can_be_seeded(path, lines), narrow=path in (ROWS, FEW_COLUMNS))
+    return tile._replace(
+        seeded=_can_be_seeded(path, lines), narrow=tile.narrow or path in (ROWS, FEW_COLUMNS)
+    )
 
 
 def _can_be_seeded(path: Path[Lines], lines: Lines) -> bool:
@@ -197,9 +254,9 @@ def _can_be_seeded(path: Path[Lines], lines: Lines) -> bool:
     while rule.inner:
         rule = rule.inner
     if rule.combine in _LOGARITHMS:
-        return path is not SERIAL or lines.length <= _LONGEST_SEEDED
+        return path is not SERIAL or lines.length <= _LONGEST_SEEDED or lines.target.dtype.itemsize == 2
     # A tile of indices has no registers to gain.
-    return rule.combine in _PRODUCTS or (rule.indexed and path is SERIAL)
+    return rule.combine in _PRODUCTS or (rule.indexed and path in (SERIAL, SPLIT))
 
 
 def _sized_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) -> Tile:
@@ -212,48 +269,79 @@ def _sized_tile(path: Path[Lines], lines: Lines, lanes: int, segmented: bool) ->
     if path is ROWS and lanes == 1:
         items = _scalar_items(words)
         return Tile(2 * items, 128, 1, 4) if lines.count == 1 else Tile(items, 64, 1, 2)
-    if path is ROWS and segmented and lines.input.dtype.itemsize == 2:
-        return Tile(min(64 // words, 32), 64, 1, 2)
     if path is ROWS:
         return Tile(min(64 // words, 32), 128, 1, 4, registers=80 if words == 1 and not segmented else None)
     if path is FEW_COLUMNS:
-        columns = max(4, 1 << (lines.width - 1).bit_length())
-        warps = 2 if segmented and not lines.rule.indexed else 4
-        return Tile(_scalar_items(words) * 4 // warps, 32 * warps // columns, columns, warps)
-    if path is SERIAL:
-        return _serial_tile(lines)
+        columns = 1 << (lines.width - 1).bit_length()
+        return Tile(_scalar_items(words), 128 // columns, columns, 4, registers=128)
+    if path in (SERIAL, SPLIT):
+        return _serial_tile(path, lines)
     if path is TRANSPOSED:
         return _transposing_tile(lines, max(32 // words, 2))
-    if lanes == 1 and fields == (torch.float32,):
-        return Tile(32, 4, 32, 4)
-    if lanes == 1:
-        return Tile(max(16 // words, 4), 8, 32, 8)
-    if (
-        lines.layouts.gate
-        and all(one.dtype.itemsize <= 4 for one in lines.layouts if one)
-        and lines.count > 16
-    ):
+    if lines.layouts.gate:
         return _prefetching_tile(lines)
-    warps = 4 if len(fields) == 1 else 8
     columns = 16 if lines.count <= 16 or lanes == 2 else 32
-    return Tile(max(64 // (lanes * words), 2), 32 * warps * lanes // columns, columns, warps, registers=128)
+    return Tile(64 // (lanes * words), 128 * lanes // columns, columns, 4, registers=128)
 
 
-def _serial_tile(lines: Lines) -> Tile:
+def _serial_tile(path: Path[Lines], lines: Lines) -> Tile:
     """Long turns keep few threads' loads under way, and complete more of a narrow row's sectors."""
     few = lines.count < _MANY_LINES or (lines.width < 128 and not lines.crossed)
     ragged, halves = _splits_sectors(lines), lines.target.dtype.itemsize == 2 and not lines.rule.indexed
-    if lines.length <= 8 or not (few or ((ragged or halves) and not lines.crossed)):
-        return Tile(4, 1, 512, 4)
-    if lines.rule.indexed and not few:
-        # Warps drift apart, and each would write its part of a sector that they share at another time.
-        return Tile(8, 1, 128, 1)
-    return Tile(32 if lines.rule.indexed else 16, 1, 128, 4)
+    if path is SERIAL and (lines.length <= 8 or not (few or ((ragged or halves) and not lines.crossed))):
+        return Tile(4, 1, 512, 4, crossable=True)
+    size, loaded = (
+        lines.input.dtype.itemsize,
+        sum(one.dtype.itemsize for one in (lines.input, lines.layouts.gate) if one),
+    )
+    # A plain sum has registers to spare, so one kernel serves all its layouts.
+    is_sum = lines.rule.combine is formulas.add
+    warps = 16 if size >= 4 and loaded <= 8 and (is_sum or path is SPLIT) else 8
+    tile = Tile(16 if loaded <= 16 else 8, 1, 32 * warps, warps, 64 if (warps, loaded) == (16, 4) else None)
+    crossable = is_sum or lines.crossed
+    return tile._replace(split=True, crossable=crossable, guides_cache=size >= 4 and not crossable)
+
+
+def strip_for(path: Path[Lines], lines: Lines, tile: Tile) -> tuple[int, int]:
+    """How many lines a program of the serial kernel takes, and how many of them the next one takes too."""
+    size, lanes = lines.target.dtype.itemsize, tile.columns
+    in_sector, is_ragged = SECTOR // size, _splits_sectors(lines)
+    overlap = in_sector - 1 if is_ragged and tile.split and not (lines.crossed or lines.in_place) else 0
+    if path is SERIAL:
+        return lanes, overlap
+    width = lanes // 16 if size == 8 and lines.input.dtype.itemsize == 8 else 64 if size == 1 else lanes // 8
+    if lines.crossed:
+        return lanes // 4, 0
+    if lines.width <= (lanes // 4 if is_ragged else width):
+        return min(max(min(width, 32) // lines.width, 1) * lines.width, lines.count), 0
+    if is_ragged:
+        return width, overlap * (size != 2 or lines.rule.indexed)
+    strips = -(-lines.width // width)
+    return -(-lines.width // (strips * in_sector)) * in_sector, 0
+
+
+def tiles_worth_a_wait(lines: Lines, tile: Tile, tile_bytes: int, vectors: bool) -> int:
+    """Where a state is much wider than an element, a waiting program holds few bytes, and should do more."""
+    size, indexed = lines.input.dtype.itemsize, lines.rule.indexed
+    words = total_words(lines.rule, lines.target.dtype) if size < 4 or lines.rule.drifts else 1
+    if tile.columns > 1:
+        least, most = 1 if vectors else 2, 3
+    else:
+        is_heavy = (indexed and not vectors) or (size == 8 and bool(lines.layouts.gate))
+        least, most = 2 if is_heavy else 1, 3 if indexed and size == 1 else 2
+    return min(max(round(_WORTH_A_WAIT * words / max(tile_bytes, 1)), least), most)
+
+
+def run_for(lines: Lines) -> int:
+    return 64 if lines.target.dtype.itemsize == 2 and not lines.rule.indexed else 32
 
 
 def _transposing_tile(lines: Lines, items: int) -> Tile:
     """Wider tiles write fewer sectors in part, but need many lines, or their programs would wait."""
-    many = lines.count >= _MANY_LINES // 2
+    many, interleaved = lines.count >= _MANY_LINES // 2, _interleaved(lines)
+    if lines.width == 1 and interleaved <= _MOST_NARROW:
+        columns = 1 << (interleaved - 1).bit_length()
+        return Tile(min(items, 8 if lines.rule.indexed else 16), 128 // columns, columns, 4, narrow=True)
     if lines.width > 1 and (lines.length <= 64 or (many and lines.length <= 256)):
         return Tile(16, 1, 128, 4)
     if lines.width > 1 and _splits_sectors(lines) and (many or lines.rule.indexed):

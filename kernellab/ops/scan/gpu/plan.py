@@ -3,6 +3,8 @@
 The tiled kernel sees a matrix and scans down its columns. Where few lines run side by side, the lines of all
 outer dims follow one another down that matrix as *segments*. The rows are cut into *batches* of whole lines,
 which owe each other nothing. A batch is cut into *chunks*, one for each program, and a chunk into *tiles*.
+
+The serial kernel sees the same matrix with every line as a column. `Split` says how it is cut.
 """
 
 import math
@@ -11,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kernellab.ops.scan.gpu import paths
-from kernellab.ops.scan.gpu.paths import COLUMNS, FEW_COLUMNS, ROWS, SERIAL, TRANSPOSED, Tile
+from kernellab.ops.scan.gpu.paths import COLUMNS, FEW_COLUMNS, ROWS, SERIAL, SPLIT, TRANSPOSED, Tile
 from kernellab.ops.scan.lines import GENERAL, Dim, Element, Lines, Operands, size_of
 from kernellab.ops.scan.rules import Rule, segmented
-from kernellab.runtime.boxes import Block, cut_into_boxes, one_box
+from kernellab.runtime.boxes import BANKS, Block, cut_into_boxes, one_box
 from kernellab.runtime.division import Steps, reciprocal, steps_of
 from kernellab.runtime.explanation import Step
 from kernellab.runtime.guards import Path
@@ -24,11 +26,12 @@ PATHS, is_small = paths.PATHS, paths.is_small
 
 TICKET_WORDS = 4
 """Scratch memory is 64-bit words. The ticket has the first sector, and the trees follow."""
+WAITS = 4
+"""How many totals a lane of the serial kernel waits for."""
 
 _FEW_TILES = 4
 _MANY_PROGRAMS = 1024
 _LEAST_FILL = 0.7
-_WORTH_A_WAIT = 16 << 10
 _AHEAD = 4 << 20
 _OVERRUN = 1 << 24
 
@@ -44,6 +47,7 @@ class Grid(NamedTuple):
     rows: int
     columns: int
     batch_rows: int
+    batches: int
     column_blocks: int
     chunks: int
     """In a batch. If there are several, their programs pass totals on through scratch memory."""
@@ -67,11 +71,37 @@ class Axes(NamedTuple):
     columns: Any
 
 
-class Boxes(NamedTuple):
-    """How the serial kernel's programs share the lines."""
+class Divisor(NamedTuple):
+    size: int
+    magic: int
+    shift: int
 
+
+class Split(NamedTuple):
+    """How the serial kernel's programs share the lines.
+
+    Lines are cut into *strips* of `width`, and a strip into *chunks*, one for each program. A program's lanes
+    form `groups` of `width`, and each group takes the next `run` rows of the chunk.
+    """
+
+    lines: int
+    width: int
     advance: int
-    """The lines from one program to the next, or 0 if each takes a box."""
+    """The lines from one strip to the next, or 0 if each is a box."""
+    overlap: int
+    """The lines that a strip shares with the next, so that each can write whole sectors: one that two
+    programs write costs as much as four."""
+    row: Divisor
+    """How many lines lie side by side in the target."""
+    strips: Divisor
+    groups: int
+    run: int
+    chunks: int
+    fan_in: int
+    nodes: int
+
+
+class Boxes(NamedTuple):
     grid: Any
     shuffle: Steps
 
@@ -126,21 +156,26 @@ def general_step(lines: Lines) -> Step:
 def steps(path: Path[Lines], launch: Launch) -> tuple[Step, ...]:
     lines, tile, tiles = launch.lines, launch.kernel.tile, launch.tiles
     detail = f"{paths.DETAILS[path.name]}; {launch.kernel.bits}-bit indices; "
-    detail += f"a program takes {tiles} tile{'s' * (tiles > 1)} of {tile.rows} × {tile.columns}"
+    share, fan_in = f"{tiles} tile{'s' * (tiles > 1)} of {tile.rows} × {tile.columns}", tile.fan_in
+    moved = lines.bytes + lines.bytes_read * (tiles - 1) // tiles * (launch.chunks > 1)
+    if path is SPLIT:
+        split: Split = launch.arguments[2]
+        share, fan_in = f"{split.groups} runs of {split.run} in each of {split.width} lines", split.fan_in
+        moved = lines.bytes + lines.bytes_read
+    detail += f"a program takes {share}"
     if launch.chunks == 1:
-        return (Step(path.name, lines.inputs, launch.programs, lines.bytes, f"{detail}, and none waits"),)
-    depth = len(levels(launch.chunks, tile.fan_in))
+        return (Step(path.name, lines.inputs, launch.programs, moved, f"{detail}, and none waits"),)
+    depth = len(levels(launch.chunks, fan_in))
     detail += f", and {launch.chunks:,} programs share a tree of {depth} level{'s' * (depth > 1)}"
-    reread = lines.bytes_read * (tiles - 1) // tiles
     return (
         Step("clear scratch", 0, 1, 8 * launch.scratch_words, "no ticket is taken and no total published"),
-        Step(path.name, lines.inputs, launch.programs, lines.bytes + reread, detail),
+        Step(path.name, lines.inputs, launch.programs, moved, detail),
     )
 
 
 def plan_work(path: Path[Lines], lines: Lines) -> Launch:
     line = Line(lines.length, -1 if lines.reverse else 1)
-    return _plan_serial(lines, line) if path is SERIAL else _plan_tiled(path, lines, line)
+    return (_plan_serial if path in (SERIAL, SPLIT) else _plan_tiled)(path, lines, line)
 
 
 def _plan_tiled(path: Path[Lines], lines: Lines, line: Line) -> Launch:
@@ -152,10 +187,11 @@ def _plan_tiled(path: Path[Lines], lines: Lines, line: Line) -> Launch:
 
     batch_rows = _batch_rows(lines, rows, paths.lanes_for(path, lines), tile)
     column_blocks = -(-columns // tile.columns)
-    trees = column_blocks * -(-rows // batch_rows)
+    batches = -(-rows // batch_rows)
+    trees = column_blocks * batches
     in_batch = -(-batch_rows // tile.rows)
     words = paths.total_words(kernel.rule, lines.target.dtype, bits)
-    tiles = tiles_in_chunk(lines, tile, in_batch, trees, words)
+    tiles = tiles_in_chunk(lines, kernel, in_batch, trees, words)
     chunks = -(-in_batch // tiles)
     nodes = sum(levels(chunks, tile.fan_in))
 
@@ -163,10 +199,10 @@ def _plan_tiled(path: Path[Lines], lines: Lines, line: Line) -> Launch:
     # Interpreters cannot prefetch.
     prefetches = chunks > 1 and lines.target.device.type == "cuda" and lines.bytes_read > 4 * _AHEAD
     grid = Grid(
-        *(rows, columns, batch_rows, column_blocks, chunks, tiles, nodes),
+        *(rows, columns, batch_rows, batches, column_blocks, chunks, tiles, nodes),
         *reciprocal(line.length, bits),
         heads - (heads >> 31 << 32),
-        line.direction * (rows * _AHEAD // lines.bytes_read) if prefetches else 0,
+        line.direction * (batch_rows * _AHEAD // lines.bytes_read) if prefetches else 0,
     )
     counted = Operands._make(
         Axes(steps_of(own.rows, ranks.rows - 1, bits), steps_of(own.columns, ranks.columns - 1, bits))
@@ -184,8 +220,6 @@ def _tiled_kernel(
     pairs = zip(lines.layouts, axes, strict=True)
     vectors = Operands(*(bool(one) and _takes_vectors(one, own, lanes, path is ROWS) for one, own in pairs))
     both = vectors.input and vectors.target
-    if path is COLUMNS and not both:
-        vectors = Operands(False, False, False, False)
     flipped = lines.reverse and path is ROWS and any(vectors)
     is_segmented = path in (ROWS, FEW_COLUMNS)
     if path is ROWS and both and not (flipped and rows % lanes):
@@ -263,21 +297,26 @@ def levels(chunks: int, fan_in: int) -> list[int]:
     return [chunks, *levels(-(-chunks // fan_in), fan_in)] if chunks > 1 else []
 
 
-def tiles_in_chunk(lines: Lines, tile: Tile, in_batch: int, trees: int, words: int) -> int:
+def tiles_in_chunk(lines: Lines, kernel: Kernel, in_batch: int, trees: int, words: int) -> int:
     """A program takes a whole batch if that is short, or if there are enough to fill the GPU."""
+    tile = kernel.tile
     if in_batch <= _FEW_TILES or tile.whole_lines:
         return in_batch
-    tile_bytes = lines.bytes_read // (trees * in_batch)
-    nodes = max((lines.bytes_read // 100 + (1 << 20)) // (8 * words * tile.columns * trees) - 1, 0)
-    # Where a state is much wider than an element, a waiting program holds few bytes, and should do more.
-    widens = lines.input.dtype.itemsize < 4 or lines.rule.drifts
-    worth = _WORTH_A_WAIT * (paths.total_words(lines.rule, lines.target.dtype) if widens else 1)
-    tiles = max(in_batch // max(nodes, 1), min(round(worth / max(tile_bytes, 1)), 3), 1)
+    tile_bytes, vectors = lines.bytes_read // (trees * in_batch), kernel.sides.input.lanes > 1
+    nodes = _most_nodes(lines, words * tile.columns * trees)
+    tiles = max(in_batch // max(nodes, 1), paths.tiles_worth_a_wait(lines, tile, tile_bytes, vectors))
     while sum(levels(-(-in_batch // tiles), tile.fan_in)) > nodes:
         tiles += 1
     # A chunk of several tiles reads most of them twice, so then fewer batches are enough.
-    alone = in_batch <= paths.MOST_TILES and trees * (4 if tiles > 1 else 1) >= _MANY_PROGRAMS
+    alone = (
+        in_batch <= paths.MOST_TILES and trees * (min(tile.warps, 4) if tiles > 1 else 1) >= _MANY_PROGRAMS
+    )
     return in_batch if alone else tiles
+
+
+def _most_nodes(lines: Lines, node_words: int) -> int:
+    """Scratch memory is a hundredth of the input and a mebibyte at most."""
+    return ((lines.bytes_read // 100 + (1 << 20)) // 8 - TICKET_WORDS) // node_words
 
 
 def _index_bits(lines: Lines) -> int:
@@ -285,20 +324,41 @@ def _index_bits(lines: Lines) -> int:
     return 32 if max(reach, lines.length * lines.count) + _OVERRUN < 2**31 else 64
 
 
-def _plan_serial(lines: Lines, line: Line) -> Launch:
-    tile, bits = paths.choose_tile(SERIAL, lines, 1, False), _index_bits(lines)
+def _plan_serial(path: Path[Lines], lines: Lines, line: Line) -> Launch:
+    tile, bits = paths.choose_tile(path, lines, 1, False), _index_bits(lines)
     rank = 1 << max(len(lines.input.shape) - 2, 0).bit_length()
-    kernel = Kernel(
-        lines.rule, tile, Operands(*(one and Side(one) for one in lines.elements)), bits, rank, True
-    )
+    sides = Operands(*(one and Side(one) for one in lines.elements))
+    width, overlap = paths.strip_for(path, lines, tile)
+    # Boxes overlap, which would be wrong where the result replaces the input. But then nothing is crossed.
     if lines.crossed:
-        cut = cut_into_boxes(lines.others, lines.target.dtype.itemsize, Block(tile.columns, tile.warps))
-        programs, advance = cut.programs, 0
+        cut = cut_into_boxes(lines.others, lines.target.dtype.itemsize, Block(width, tile.warps))
+        strips, advance, grid = cut.programs, 0, cut.grid(rank, bits)
+        width = -(-cut.volume // BANKS) * BANKS if grid.swizzle else cut.volume
     else:
-        # Boxes overlap, which would be wrong where the result replaces the input.
-        cut = one_box(lines.others)
-        programs, advance = -(-lines.count // tile.columns), tile.columns
-    boxes = Boxes(advance, cut.grid(rank, bits), cut.shuffle(rank, bits))
-    sides = Operands(*(cut.side(Dim._fields.index(name), rank, bits) for name in Operands._fields))
-    arguments = (line, Operands(*lines.along[1:]), boxes, sides)
-    return Launch(lines, kernel, programs, arguments, -(-lines.length // tile.rows))
+        cut, advance = one_box(lines.others), width - overlap
+        strips, grid = -(-lines.count // advance), cut.grid(rank, bits)._replace(swizzle=0)
+
+    groups, run, words = 1, lines.length, paths.total_words(lines.rule, lines.target.dtype, bits)
+    if path is SPLIT:
+        groups = tile.columns // width
+        run = _run_for(lines, tile, groups, _most_nodes(lines, words * width * strips))
+    chunks, fan_in = -(-lines.length // (groups * run)), groups * WAITS
+    nodes = sum(levels(chunks, fan_in))
+
+    row, across = (Divisor(size, *reciprocal(size, bits)) for size in (lines.width, strips))
+    in_all = lines.count if advance else width
+    split = Split(in_all, width, advance, overlap, row, across, groups, run, chunks, fan_in, nodes)
+    placed = Operands(*(cut.side(Dim._fields.index(name), rank, bits) for name in Operands._fields))
+    arguments = (line, Operands(*lines.along[1:]), split, Boxes(grid, cut.shuffle(rank, bits)), placed)
+    kernel = Kernel(lines.rule, tile, sides, bits, rank, serial=True)
+    scratch_words = nodes and TICKET_WORDS + strips * nodes * words * width
+    return Launch(lines, kernel, strips * chunks, arguments, -(-run // tile.items), chunks, scratch_words)
+
+
+def _run_for(lines: Lines, tile: Tile, groups: int, most_nodes: int) -> int:
+    """Short runs are still in the cache when they are read again. A chunk of twice as much spares a wait."""
+    chunks = -(-lines.length // (groups * paths.run_for(lines)))
+    chunks = 1 if chunks <= 2 else chunks
+    while sum(levels(chunks, groups * WAITS)) > most_nodes:
+        chunks = chunks * 15 // 16
+    return -(-lines.length // (groups * chunks * tile.items)) * tile.items

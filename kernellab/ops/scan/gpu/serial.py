@@ -1,9 +1,11 @@
-"""The Triton kernel for lines that are many and short: a thread for each line."""
+"""The Triton kernel in which each thread walks down one line, or down one run of it."""
 
-from kernellab.ops.scan.gpu.elements import converted, load_parts, position_of, store, widened
-from kernellab.ops.scan.gpu.states import identity
+from kernellab.ops.scan.gpu.elements import converted, load, load_parts, position_of, store, widened
+from kernellab.ops.scan.gpu.look_back import look_back, take_ticket, tree_of
+from kernellab.ops.scan.gpu.states import Team, identity, of_lanes, scan_groups
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.boxes import find_corner, find_loaded, find_order, place
+from kernellab.runtime.gpu.division import divide
 
 _BLOCK = tl.constexpr(32)
 """A thread adds up so many elements by themselves, and then the blocks, which keeps the error small."""
@@ -17,28 +19,73 @@ def _starts(index: tl.tensor, corner: tl.tuple, side: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _pointers(
+def _load_turn(
     address: tl.tensor,
-    index: tl.tensor,
-    corner: tl.tuple,
-    side: tl.tuple,
-    skip: tl.tensor,
+    offsets: tl.tensor,
+    step: tl.tensor,
+    left: tl.tensor,
+    KEEP: tl.constexpr,
     SIDE: tl.constexpr,
-) -> tl.tensor:
-    """To the element of each line that lies `skip` after its first."""
-    return address.to(tl.pointer_type(SIDE.dtype)) + (_starts(index, corner, side) + skip) * SIDE.parts
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Starts the loads of a thread's next `TILE.items` elements, as far as it has any `left`."""
+    pointers, loaded = address.to(tl.pointer_type(SIDE.dtype)) + offsets * SIDE.parts, ()
+    for item in tl.static_range(TILE.items):
+        loaded += (load_parts(pointers, item < left, SIDE, KEEP if TILE.guides_cache else 0),)
+        pointers += step * SIDE.parts
+    return loaded
 
 
 @triton.jit
-def _numbers(stored: tl.tuple, order: tl.tensor, crossed: tl.tensor, SIDE: tl.constexpr) -> tl.tuple:
-    """The parts that the rule wants, with the lines in the target's order."""
-    wide, numbers = widened(stored, SIDE), ()
-    for part in tl.static_range(len(wide)):
-        number = wide[part]
-        if crossed:
-            number = tl.gather(number, order, 0)
-        numbers += (number,)
-    return converted(numbers, SIDE)
+def _load_turns(
+    addresses: tl.tuple,
+    starts: tl.tuple,
+    steps: tl.tuple,
+    first: tl.tensor,
+    rows: tl.tensor,
+    KEEP: tl.constexpr,
+    SIDES: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Of the input, and then of any gate."""
+    offsets = starts[0] + first * steps[0]
+    loaded = _load_turn(addresses.input, offsets, steps[0], rows - first, KEEP, SIDES.input, TILE)
+    if SIDES.has_gate:
+        offsets = starts[1] + first * steps[1]
+        loaded += _load_turn(addresses.gate, offsets, steps[1], rows - first, KEEP, SIDES.gate, TILE)
+    if TILE.split:
+        # Or the assembler moves each load down to its use. It also keeps warps that share a sector together.
+        tl.debug_barrier()
+    return loaded
+
+
+@triton.jit
+def _parts(loaded: tl.tuple, ITEM: tl.constexpr, SIDES: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    parts = converted(widened(loaded[ITEM], SIDES.input), SIDES.input)
+    if SIDES.has_gate:
+        parts += converted(widened(loaded[TILE.items + ITEM], SIDES.gate), SIDES.gate)
+    return parts
+
+
+@triton.jit
+def _before_run(
+    total: tl.tuple,
+    tree: tl.tensor,
+    chunk: tl.tensor,
+    split: tl.tuple,
+    team: tl.tuple,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """From each run's own total, that of all the earlier runs of its line."""
+    lane = tl.arange(0, team.group.shape[0])
+    scanned = scan_groups(total, team, split.groups.to(tl.int32), RULE)
+    before = of_lanes(scanned, tl.maximum(lane - team.width, 0))
+    before = RULE.choose(team.group > 0, before, identity(lane.shape, RULE))
+    if split.chunks > 1:
+        own = of_lanes(scanned, (split.groups.to(tl.int32) - 1) * team.width + team.column)
+        before = RULE.combine(look_back(tree, chunk, split.chunks, own, team, RULE, TILE), before)
+    return before
 
 
 @triton.jit
@@ -46,55 +93,96 @@ def scan_serially(
     addresses: tl.tuple,
     line: tl.tuple,
     along: tl.tuple,
+    split: tl.tuple,
     boxes: tl.tuple,
     sides: tl.tuple,
     RULE: tl.constexpr,
+    TOTALS: tl.constexpr,
     SIDES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """The sequential scan, state = combine(state, lift(x[i])), in `TILE.columns` lines at once.
+    """The sequential scan, state = combine(state, lift(x[i])), in `TILE.columns` lanes at once.
 
-    A program takes the next so many lines or, if the input has them in another order than the target, a box
-    of lines, as a strided copy does. It starts `TILE.items` loads before it uses any, so that they overlap.
+    A program takes a strip of lines: the next so many or, if the input has them in another order than the
+    target, a box of them, as a strided copy does. Each lane loads `TILE.items` elements before it uses any.
+
+    Where lines are too few to fill the GPU they are `split` into runs, and it is a reduce-then-scan (Merrill
+    and Grimshaw, "Parallel scan for stream architectures", 2009). A lane adds up its run, learns the total of
+    the earlier runs, and reads the run again from the cache to scan it. See `plan.Split`.
     """
-    program = tl.program_id(0).to(line.length.dtype)
-    corner = find_corner(program, boxes.grid)[0]
-    index = program * boxes.advance + tl.arange(0, TILE.columns)
-    order, crossed = find_order(index, boxes.grid, boxes.shuffle), boxes.advance == 0
-    loaded, inside = find_loaded(index, boxes.grid), index < boxes.grid.volume
-    first_position = position_of(0, line)
-    input = _pointers(addresses.input, loaded, corner, sides.input, first_position * along.input, SIDES.input)
-    if SIDES.has_gate:
-        gate = _pointers(addresses.gate, loaded, corner, sides.gate, first_position * along.gate, SIDES.gate)
-    initial = ()
-    if SIDES.has_initial:
-        stored = load_parts(
-            _pointers(addresses.initial, loaded, corner, sides.initial, 0, SIDES.initial), None, SIDES.initial
-        )
-        initial = _numbers(stored, order, crossed, SIDES.initial)
-    target_at = _starts(index, corner, sides.target) + first_position * along.target
+    OWN_FIELDS: tl.constexpr = len(RULE.dtypes) - len(TOTALS.dtypes)
+    FIELDS: tl.constexpr = SIDES.target.parts + RULE.indexed
+    AT_ONCE: tl.constexpr = TILE.items // 4
+    strip, lane = tl.program_id(0).to(line.length.dtype), tl.arange(0, TILE.columns)
+    column, start, longest, rows = lane, 0, line.length, line.length
+    if TILE.split:
+        ticket = take_ticket(addresses, split.chunks, TILE)
+        chunk = divide(ticket, split.strips.magic, split.strips.shift)
+        strip = ticket - chunk * split.strips.size
+        width = tl.minimum(split.width, split.lines - strip * split.advance).to(tl.int32)
+        group = (lane.to(tl.uint32) // width.to(tl.uint32)).to(tl.int32)
+        column, start = lane - group * width, (chunk * split.groups + group) * split.run
+        longest = tl.minimum(line.length - chunk * split.groups * split.run, split.run)
+        rows = tl.where(group < split.groups, tl.minimum(line.length - start, split.run), 0)
 
-    carry = identity((TILE.columns,), RULE)
-    for start in range(0, line.length, _BLOCK):
-        block = carry if TILE.seeded else identity((TILE.columns,), RULE)
-        for first in range(start, tl.minimum(start + _BLOCK, line.length), TILE.items):
-            inputs, gates = (), ()
+    crossed, index = split.advance == 0, strip * split.advance + column
+    if TILE.crossable and crossed:
+        corner, source = find_corner(strip, boxes.grid)[0], find_loaded(index, boxes.grid)
+        order = (lane - column + find_order(column, boxes.grid, boxes.shuffle)) & (TILE.columns - 1)
+    else:
+        corner, source, order = (strip * 0,) * len(boxes.grid.cuts), tl.minimum(index, split.lines - 1), lane
+    position = position_of(start, line)
+    starts = (_starts(source, corner, sides.input) + position * along.input,)
+    steps, initial = (line.direction * along.input, line.direction * along.gate), ()
+    if SIDES.has_gate:
+        starts += (_starts(source, corner, sides.gate) + position * along.gate,)
+    if SIDES.has_initial:
+        initial = load(addresses.initial, _starts(source, corner, sides.initial), None, SIDES.initial)
+
+    carry = identity((TILE.columns,), TOTALS)
+    if TILE.split and split.groups > 1:
+        for first in range(0, longest, TILE.items):
+            loaded = _load_turns(addresses, starts, steps, first, rows, 1, SIDES, TILE)
+            total = identity((TILE.columns,), TOTALS)
             for item in tl.static_range(TILE.items):
-                # Pointers stop at the line's end. That also keeps the compiler from giving each item its own.
-                advance = tl.where(first + item + 1 < line.length, line.direction, 0)
-                inputs += (load_parts(input, None, SIDES.input),)
-                input += advance * along.input * SIDES.input.parts
-                if SIDES.has_gate:
-                    gates += (load_parts(gate, None, SIDES.gate),)
-                    gate += advance * along.gate * SIDES.gate.parts
-            for item in tl.static_range(TILE.items):
-                if first + item < line.length:
-                    parts = _numbers(inputs[item], order, crossed, SIDES.input)
-                    if SIDES.has_gate:
-                        parts += _numbers(gates[item], order, crossed, SIDES.gate)
-                    step = tl.broadcast_to(first + item, index.shape)
-                    block = RULE.combine(block, RULE.lift(parts + initial, step))
-                    results = RULE.finish(block if TILE.seeded else RULE.combine(carry, block))
-                    store(addresses, target_at, inside, results, line, SIDES.target)
+                parts = _parts(loaded, item, SIDES, TILE) + initial
+                lifted = RULE.lift(parts, start + first + item)[OWN_FIELDS:]
+                total = TOTALS.combine(total, lifted) if item else lifted
+            carry = TOTALS.combine(carry, total)
+        tree = tree_of(addresses, strip, split.nodes, TOTALS.words * split.width)
+        team = Team(group, column, width, split.fan_in.to(tl.int32))
+        carry = _before_run(carry, tree, chunk, split, team, TOTALS, TILE)
+    carry = carry[:OWN_FIELDS] + carry
+
+    target_at = _starts(index, corner, sides.target) + position * along.target
+    stored_rows = tl.where(index < boxes.grid.volume, rows, 0)
+    in_row = index - divide(index, split.row.magic, split.row.shift) * split.row.size
+    block = carry if TILE.seeded else identity((TILE.columns,), RULE)
+    for first in range(0, longest, TILE.items):
+        turn = _load_turns(addresses, starts, steps, first, rows, -1, SIDES, TILE)
+        for some in tl.static_range(0, TILE.items, AT_ONCE):
+            if first + some < longest:
+                results = ()
+                for item in tl.static_range(some, some + AT_ONCE):
+                    step = tl.broadcast_to(start + first + item, lane.shape)
+                    block = RULE.combine(block, RULE.lift(_parts(turn, item, SIDES, TILE) + initial, step))
+                    results += RULE.finish(block if TILE.seeded else RULE.combine(carry, block))
+                if TILE.crossable and crossed:
+                    results = of_lanes(results, order)
+                for item in tl.static_range(AT_ONCE):
+                    inside = some + item < stored_rows - first
+                    if TILE.split:
+                        # A sector is written by the strip that has its first element. See `plan.Split`.
+                        opener = column - tl.minimum(target_at & split.overlap, in_row)
+                        inside &= opener.to(tl.uint32) < (split.width - split.overlap).to(tl.uint32)
+                    store(
+                        addresses,
+                        target_at,
+                        inside,
+                        results[item * FIELDS : (item + 1) * FIELDS],
+                        line,
+                        SIDES.target,
+                    )
                     target_at += line.direction * along.target
-        carry = block if TILE.seeded else RULE.combine(carry, block)
+        if not TILE.seeded and (first + TILE.items) % _BLOCK == 0:
+            carry, block = RULE.combine(carry, block), identity((TILE.columns,), RULE)

@@ -1,6 +1,18 @@
 """Blocks of states in Triton. A state is a tuple of tensors, its fields, and `RULE` says how two combine."""
 
+from typing import Any, NamedTuple
+
 from kernellab.runtime.any_triton import tl, triton
+
+
+class Team(NamedTuple):
+    """A program's lanes as groups of `width` columns. Those of one column hold totals of one line."""
+
+    group: Any
+    column: Any
+    width: Any
+    fan_in: Any
+    """Of the tree through which it passes totals to other programs."""
 
 
 @triton.jit
@@ -53,12 +65,28 @@ def last(state: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def of_threads(state: tl.tuple, threads: tl.tensor) -> tl.tuple:
-    """state[:, threads, :], through shared memory. Only a flat gather leaves the layout of threads alone."""
-    columns: tl.constexpr = state[0].shape[2]
-    at = threads * columns + tl.arange(0, columns)[None, None, :]
+def of_lanes(state: tl.tuple, lanes: tl.tensor) -> tl.tuple:
+    """In the shape of `lanes`, through shared memory. Only a flat gather leaves threads' layout alone."""
     picked = ()
     for field in tl.static_range(len(state)):
-        bits = tl.gather(tl.ravel(as_bits(state[field])), tl.ravel(at), 0)
-        picked += (from_bits(tl.reshape(bits, at.shape), state[field].dtype),)
+        bits = tl.gather(tl.ravel(as_bits(state[field])), tl.ravel(lanes), 0)
+        picked += (from_bits(tl.reshape(bits, lanes.shape), state[field].dtype),)
     return picked
+
+
+@triton.jit
+def of_threads(state: tl.tuple, threads: tl.tensor) -> tl.tuple:
+    """state[:, threads, :]."""
+    columns: tl.constexpr = state[0].shape[2]
+    return of_lanes(state, threads * columns + tl.arange(0, columns)[None, None, :])
+
+
+@triton.jit
+def scan_groups(state: tl.tuple, team: tl.tuple, groups: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    """Hillis and Steele's scan down the first `groups` of each column. Triton's own needs a fixed width."""
+    lane, distance = tl.arange(0, state[0].shape[0]), team.width
+    while distance < groups * team.width:
+        earlier = of_lanes(state, tl.maximum(lane - distance, 0))
+        state = RULE.choose(lane >= distance, RULE.combine(earlier, state), state)
+        distance *= 2
+    return state

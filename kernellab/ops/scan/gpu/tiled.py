@@ -1,14 +1,11 @@
 """The Triton kernel for large calls, which scans tiles. `plan.py` explains batches, chunks and tiles."""
 
-from kernellab.ops.scan.gpu import plan
 from kernellab.ops.scan.gpu.elements import position_of
-from kernellab.ops.scan.gpu.look_back import look_back
-from kernellab.ops.scan.gpu.states import identity, last, of_threads, scan
+from kernellab.ops.scan.gpu.look_back import look_back, take_ticket, tree_of
+from kernellab.ops.scan.gpu.states import Team, identity, last, of_threads, scan
 from kernellab.ops.scan.gpu.tiles import Place, load_tile, parts_of, prefetch_rows, store_tile
 from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.division import divide
-
-_TICKET_WORDS = tl.constexpr(plan.TICKET_WORDS)
 
 
 @triton.jit
@@ -79,18 +76,16 @@ def scan_tiles(
     `TOTALS` is the rule for what passes between threads. For an exclusive scan that is the inclusive one.
     """
     OWN_FIELDS: tl.constexpr = len(RULE.dtypes) - len(TOTALS.dtypes)
-    scratch = addresses.scratch.to(tl.pointer_type(tl.int64))
-    ticket = tl.program_id(0).to(grid.rows.dtype)
-    if grid.chunks > 1:
-        ticket = tl.atomic_add(scratch, 1, sem="relaxed").to(grid.rows.dtype)
-    block, chunk = ticket % grid.column_blocks, ticket // grid.column_blocks % grid.chunks
-    batch = ticket // grid.column_blocks // grid.chunks
+    ticket = take_ticket(addresses, grid.chunks, TILE)
+    # Batches advance side by side: then a program's elders have long started, and a shared gate is read once.
+    block, batch = ticket % grid.column_blocks, ticket // grid.column_blocks % grid.batches
+    chunk = ticket // grid.column_blocks // grid.batches
     start = batch * grid.batch_rows
     stop = start + tl.minimum(grid.batch_rows, grid.rows - start)
     origin = tl.where(line.direction < 0, (stop - 1) | (TILE.lanes - 1 if TILE.flipped else 0), start)
     tiles = tl.minimum(grid.tiles, tl.cdiv(stop - start, TILE.rows) - chunk * grid.tiles)
-    tree_words = grid.nodes.to(tl.int64) * (TOTALS.words * TILE.columns)
-    tree = scratch + _TICKET_WORDS + (batch * grid.column_blocks + block) * tree_words
+    tree = tree_of(addresses, batch * grid.column_blocks + block, grid.nodes, TOTALS.words * TILE.columns)
+    team = Team(0, tl.arange(0, TILE.columns)[None, None, :], TILE.columns, TILE.fan_in)
 
     carry = identity((1, 1, TILE.columns), TOTALS)
     # The negative turns are those that only add up the later tiles.
@@ -120,7 +115,7 @@ def scan_tiles(
         items = scan(lifted, 0, RULE)
         earlier_threads, total = _scan_threads(last(items[OWN_FIELDS:], 0), TOTALS)
         if (turn == 0) & (grid.chunks > 1):
-            carry = look_back(tree, chunk, grid.chunks, TOTALS.combine(total, carry), TILE.fan_in, TOTALS)
+            carry = look_back(tree, chunk, grid.chunks, TOTALS.combine(total, carry), team, TOTALS, TILE)
         if turn >= 0:
             earlier = TOTALS.combine(carry, earlier_threads)
             earlier = earlier[:OWN_FIELDS] + earlier
