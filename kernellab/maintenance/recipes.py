@@ -37,8 +37,8 @@ _OWN_PEERS = {DENSE: [FLEX], DECODE: []}
 """Beside torch's back ends, which race in these groups anyway."""
 _LONGER = {DENSE: 3}
 """Its rows have six contenders, whose calls take milliseconds."""
-_RANDOM_ROWS = {"cuda": 300, "cpu": 150}
-_RANDOM_SEED = 202
+_RANDOM_ROWS = {"cuda": 600, "cpu": 150}
+_RANDOM_SEED = 303
 
 
 class Race(NamedTuple):

@@ -122,15 +122,15 @@ _VECTORS = Guard[Lines](
 _LIGHT = Guard[Lines](
     "small states", _has_light_tiles, lambda lines: "a tile of its states would take too many registers"
 )
-_WHOLE_SECTORS = Guard[Lines](
-    "a sector of lines side by side",
+_FILLS_WARPS = Guard[Lines](
+    "lines side by side that fill a warp",
     lambda lines: _WIDE.holds(lines) or (lines.width >= _MOST_NARROW and _fills_warps(lines)),
-    lambda lines: f"the result has only {lines.width} side by side",
+    lambda lines: f"{lines.width} side by side are too few, for lines of {lines.length:,}",
 )
 
 
 def _fills_warps(lines: Lines) -> bool:
-    """Whether long narrow rows come in whole sectors, of which a warp can take several anywhere."""
+    """Whether narrow rows suit runs: a warp then takes rows from far apart, so none should be tiny."""
     in_order = lines.along.input >= lines.width and not lines.crossed
     return (
         lines.length > _LONGEST_SERIAL
@@ -142,7 +142,7 @@ def _fills_warps(lines: Lines) -> bool:
 TRANSPOSED = Path("transposed tiles", (_CROSSED, _LONG))
 SERIAL = Path("thread per line", (_WIDE, _SHORT_OR_MANY))
 COLUMNS = Path("columns", (_WIDE, _VECTORS, _LIGHT))
-SPLIT = Path("thread per run", (_WHOLE_SECTORS,))
+SPLIT = Path("thread per run", (_FILLS_WARPS,))
 FEW_COLUMNS = Path("few columns", (_SIDE_BY_SIDE,))
 ROWS = Path[Lines]("rows")
 PATHS = (Path(GENERAL, (_SMALL,)), TRANSPOSED, SERIAL, COLUMNS, SPLIT, FEW_COLUMNS, ROWS)
@@ -297,6 +297,7 @@ def _serial_tile(path: Path[Lines], lines: Lines) -> Tile:
     # A plain sum has registers to spare, so one kernel serves all its layouts.
     is_sum = lines.rule.combine is formulas.add
     warps = 16 if size >= 4 and loaded <= 8 and (is_sum or path is SPLIT) else 8
+    # With 64 registers, two programs of 16 warps fit a multiprocessor.
     tile = Tile(16 if loaded <= 16 else 8, 1, 32 * warps, warps, 64 if (warps, loaded) == (16, 4) else None)
     crossable = is_sum or lines.crossed
     return tile._replace(split=True, crossable=crossable, guides_cache=size >= 4 and not crossable)
@@ -306,6 +307,7 @@ def strip_for(path: Path[Lines], lines: Lines, tile: Tile) -> tuple[int, int]:
     """How many lines a program of the serial kernel takes, and how many of them the next one takes too."""
     size, lanes = lines.target.dtype.itemsize, tile.columns
     in_sector, is_ragged = SECTOR // size, _splits_sectors(lines)
+    # In place, a strip would read lines that its neighbour has already overwritten.
     overlap = in_sector - 1 if is_ragged and tile.split and not (lines.crossed or lines.in_place) else 0
     if path is SERIAL:
         return lanes, overlap
@@ -315,6 +317,7 @@ def strip_for(path: Path[Lines], lines: Lines, tile: Tile) -> tuple[int, int]:
     if lines.width <= (lanes // 4 if is_ragged else width):
         return min(max(min(width, 32) // lines.width, 1) * lines.width, lines.count), 0
     if is_ragged:
+        # Sixteen halves fill a sector, and repeating so many only pays where indices gain too.
         return width, overlap * (size != 2 or lines.rule.indexed)
     strips = -(-lines.width // width)
     return -(-lines.width // (strips * in_sector)) * in_sector, 0

@@ -85,12 +85,16 @@ class Split(NamedTuple):
     """
 
     lines: int
+    """In all strips together; or in one, if they are boxes."""
     width: int
     advance: int
     """The lines from one strip to the next, or 0 if each is a box."""
     overlap: int
-    """The lines that a strip shares with the next, so that each can write whole sectors: one that two
-    programs write costs as much as four."""
+    """The lines that a strip shares with the next: 0, or one less than the elements of a sector.
+
+    A sector that two programs write costs as much as four. So a strip of 64 floats advances by 57, and in
+    each row writes the sectors that open in its first 57 columns. The last of those ends by its 64th.
+    """
     row: Divisor
     """How many lines lie side by side in the target."""
     strips: Divisor

@@ -152,6 +152,7 @@ def scan_serially(
         tree = tree_of(addresses, strip, split.nodes, TOTALS.words * split.width)
         team = Team(group, column, width, split.fan_in.to(tl.int32))
         carry = _before_run(carry, tree, chunk, split, team, TOTALS, TILE)
+    # An exclusive rule's state is two totals, with and without the last element. Here they are alike.
     carry = carry[:OWN_FIELDS] + carry
 
     target_at = _starts(index, corner, sides.target) + position * along.target
@@ -172,7 +173,7 @@ def scan_serially(
                 for item in tl.static_range(AT_ONCE):
                     inside = some + item < stored_rows - first
                     if TILE.split:
-                        # A sector is written by the strip that has its first element. See `plan.Split`.
+                        # The column that opens this element's sector decides: see `plan.Split.overlap`.
                         opener = column - tl.minimum(target_at & split.overlap, in_row)
                         inside &= opener.to(tl.uint32) < (split.width - split.overlap).to(tl.uint32)
                     store(
