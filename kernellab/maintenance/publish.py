@@ -58,6 +58,7 @@ def chart(stored: Stored) -> Picture:
             axes.xaxis.set_major_locator(LogLocator(numticks=10))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{figure(value)}×"))
             axes.xaxis.set_minor_formatter(NullFormatter())
+            axes.tick_params(axis="x", labelrotation=30)
             axes.grid(axis="x")
         titles = [
             printable(TITLES.get(group, group)).replace("`", "").replace(", against", ",\nagainst")
