@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from kernellab.ops.operation import Runner
+from kernellab.ops.scan import api as scans
 from kernellab.runtime.backends import interpreting
 from kernellab.runtime.cache import PlanCache, Thrift
 
@@ -64,6 +65,8 @@ def _always(*_):
 
 def plan_at_once(monkeypatch):
     monkeypatch.setattr(Thrift, "deserves_plan", _always)
+    for family in (scans._SCAN, scans._INDEXED):
+        monkeypatch.setattr(family, "shortcut", None)
 
 
 @contextmanager

@@ -229,6 +229,8 @@ class Family(Runner):
     derivatives: Derivatives
     public_call: Callable[[Tensors, Any, Any], functools.partial[Any]] | None = None
     """Of tensors, settings and `out`: the call as a user writes it, for a subclass's `__torch_function__`."""
+    shortcut: Callable[[Tensors, Any], Any] | None = None
+    """Comes before step 1, for calls that take less time than finding a plan would. None declines."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -237,6 +239,8 @@ class Family(Runner):
     def call(self, tensors: Tensors, settings: Any, outs: Tensors = ()) -> Any:
         """What a public function returns, in the way that whatever is watching can follow."""
         if not outs and is_plain_call():
+            if self.shortcut and (results := self.shortcut(tensors, settings)) is not None:
+                return results
             found = self.survey(tensors)
             if found is not None:
                 if found[2] and _needs_gradient(tensors):

@@ -33,30 +33,21 @@ def survey(tensors: tuple[Any, ...]) -> Survey | None:
 
 def survey_in_python(tensors: Sequence[Any]) -> Survey | None:
     """Its fingerprint holds the fields of each `Layout`. It does not load Numba, which a GPU may not need."""
-    if len(tensors) != 1:
-        return _survey_each(tensors)
-    tensor = tensors[0]
-    if type(tensor) not in PLAIN_TYPES:
-        return None
-    try:
-        address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
-    except RuntimeError:
-        return None
-    # A storage that was freed leaves only the offset as an address.
-    has_memory = address > _BEYOND_ANY_OFFSET or address != tensor.storage_offset() * tensor.itemsize
-    misalignment = address % ALIGNMENT if has_memory else -1
-    layout = shape, strides, tensor.dtype, tensor.device, tensor.is_conj(), tensor.is_neg(), misalignment
-    return (layout,), [address], tensor.requires_grad
-
-
-def _survey_each(tensors: Sequence[Any]) -> Survey | None:
     layouts, addresses, tracked = [], [], False
     for tensor in tensors:
-        if not (found := survey_in_python((tensor,))):
+        if type(tensor) not in PLAIN_TYPES:
             return None
-        layouts += found[0]
-        addresses += found[1]
-        tracked |= found[2]
+        try:
+            address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+        except RuntimeError:
+            return None
+        has_memory = address > _BEYOND_ANY_OFFSET or address != _offset_bytes(tensor)
+        misalignment = address % ALIGNMENT if has_memory else -1
+        layouts.append(
+            (shape, strides, tensor.dtype, tensor.device, tensor.is_conj(), tensor.is_neg(), misalignment)
+        )
+        addresses.append(address)
+        tracked = tracked or tensor.requires_grad
     return tuple(layouts), addresses, tracked
 
 
@@ -76,6 +67,24 @@ def are_ordinary(tensors: Sequence[torch.Tensor], found: Survey) -> bool:
         if misalignment < 0 and 0 not in shape:
             return False
     return True
+
+
+def plain_cpu_address(tensor: Any) -> int:
+    """0 unless the tensor is ordinary, on the CPU and without a gradient. Quicker than a survey."""
+    if type(tensor) not in PLAIN_TYPES or not tensor.is_cpu or tensor.requires_grad:
+        return 0
+    if tensor.is_conj() or tensor.is_neg() or tensor.is_nested or tensor.is_quantized:
+        return 0
+    try:
+        address: int = tensor.data_ptr()
+    except RuntimeError:
+        return 0
+    return address if address > _BEYOND_ANY_OFFSET or address != _offset_bytes(tensor) else 0
+
+
+def _offset_bytes(tensor: torch.Tensor) -> int:
+    """All that is left of an address once the storage has been freed."""
+    return int(tensor.storage_offset()) * tensor.itemsize
 
 
 def with_memory(tensor: Any) -> Any:

@@ -114,7 +114,7 @@ def slow_helpers(monkeypatch):
         time.sleep(0.002 * start)
         written.append(start)
 
-    monkeypatch.setattr(threads, "_serial", lambda: run_range)
+    monkeypatch.setattr(threads, "serial", lambda: run_range)
     return functools.partial(threads.spread, 0, nothing, nothing, 0, 3, 3), written
 
 

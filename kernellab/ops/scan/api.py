@@ -231,6 +231,7 @@ def _family(schema: str, names: tuple[str, ...]) -> Family:
         describe=plan.describe,
         plan=plan.plan_scan,
         general=plan.run_general,
+        shortcut=plan.run_small_on_cpu,
         name_input=names.__getitem__,
         out_may_be_input=True,
         writes_to=plan.can_write,

@@ -17,16 +17,17 @@ from kernellab.ops.scan.gpu import plan as gpu_plan
 from kernellab.ops.scan.lines import GENERAL, Element, Lines, Operands
 from kernellab.ops.scan.rules import CHAIN_RULE, EXTREMES, RECURRENCE, Rule, result_dtype, rule_for
 from kernellab.runtime.arguments import check_same_device, wrap_dim
-from kernellab.runtime.backends import load_with_triton
+from kernellab.runtime.backends import interpreting, load_with_triton
 from kernellab.runtime.compat.torch_state import quick_empty
 from kernellab.runtime.explanation import Refusal
 from kernellab.runtime.guards import Path
 from kernellab.runtime.layout import Layout, dense_strides
 from kernellab.runtime.loading import load
 from kernellab.runtime.plans import Call, Run, Work
-from kernellab.runtime.survey import Survey
+from kernellab.runtime.survey import Survey, plain_cpu_address
 
 Shape = tuple[int, ...]
+_CPU = torch.device("cpu")
 
 
 class Settings(NamedTuple):
@@ -118,14 +119,26 @@ def run_general(tensors: Sequence[torch.Tensor], settings: tuple[Any, ...], foun
     else:
         return None
 
-    launch, empty, dtype, is_indexed, absent = _general_kernel(settings, dtypes, device, rank)
+    general, empty, dtype, is_indexed, absent = _general_kernel(settings, dtypes, device, rank)
     dense = dense_strides(shape)
     values = empty(shape, dense, dtype)
     indices = empty(shape, dense, torch.int64) if is_indexed else None
     # Those of the input, the gate, the initial state, the indices and the target: 0 where there is none.
     addresses = (*addresses, *absent, 0 if indices is None else indices.data_ptr(), values.data_ptr())
-    launch(addresses, shape, strides + dense + others, dim, reverse, size)
+    general.run(addresses, shape, strides + dense + others, dim, reverse, size)
     return values if indices is None else (values, indices)
+
+
+def run_small_on_cpu(tensors: Sequence[torch.Tensor], settings: tuple[Any, ...]) -> Any:
+    """`run_general` for one plain CPU tensor, with no survey. A plan would only lead to the same kernel."""
+    input, (_, dim, _, reverse, _) = tensors[0], settings
+    if len(tensors) > 1 or not (address := plain_cpu_address(input)) or interpreting.get():
+        return None
+    size, rank = input.numel(), input.ndim
+    if not (0 < size <= cpu_plan.MOST_SMALL and -rank <= dim < rank):
+        return None
+    general = _general_kernel(settings, (input.dtype,), _CPU, rank)[0]
+    return general.into_new(input, address, dim % rank, reverse, size)
 
 
 def _gate_and_initial_strides(tensors: Sequence[torch.Tensor], shape: Shape, dim: int) -> Shape | None:
@@ -145,15 +158,15 @@ def _gate_and_initial_strides(tensors: Sequence[torch.Tensor], shape: Shape, dim
 @functools.lru_cache(1024)
 def _general_kernel(
     fields: tuple[Any, ...], dtypes: tuple[torch.dtype, ...], device: torch.device, rank: int
-) -> tuple[Callable[..., None], Callable[..., torch.Tensor], torch.dtype, bool, Shape]:
+) -> tuple[Any, Callable[..., torch.Tensor], torch.dtype, bool, Shape]:
     """Its launcher and allocator, the dtype, whether there are indices, and a 0 for each absent input."""
     settings = Settings(*fields)
     dtype = result_dtype(settings.name, dtypes, settings.dtype)
     rule = _rule(settings, dtype, len(dtypes))
     input, gate, initial = (*map(Element, dtypes), None, None)[:3]
     elements = Operands(input, Element(dtype), gate, initial)
-    launch = _launcher(device.type == "cpu").General(rule, elements, device, rank).run
-    return launch, quick_empty(device), dtype, rule.indexed, (0,) * (3 - len(dtypes))
+    general = _launcher(device.type == "cpu").General(rule, elements, device, rank)
+    return general, quick_empty(device), dtype, rule.indexed, (0,) * (3 - len(dtypes))
 
 
 @dataclass(frozen=True)

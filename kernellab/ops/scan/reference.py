@@ -115,6 +115,9 @@ def tolerance(name: str, /, input: torch.Tensor, dim: int, **keywords: Any) -> t
     drift = math.sqrt(input.shape[dim] if input.dim() else 1)
     if name == "cumprod":
         return result.eps + step * (8 + 4 * drift), smallest
+    if input.dim() and not input.stride(dim):
+        # Equal terms round the same way, so a sequential sum's error reaches its bound of length * eps / 2.
+        drift = max(drift, input.shape[dim] / 16)
     spread = 8 * step * (drift if dtype.to_real() == torch.float64 else 1)
     if name == "logcumsumexp":
         return result.eps + spread, spread

@@ -60,7 +60,8 @@ def _run_team(
 
 
 @functools.cache
-def _serial() -> Callable[..., None]:
+def serial() -> Callable[..., None]:
+    """Takes a kernel and its arguments, and runs it on the calling thread."""
     return python_function(_run_range, f"void(i8, {BUFFER}, {BUFFER}, i8, i8, i8)", nogil=True)
 
 
@@ -79,7 +80,7 @@ def spread(kernel: int, table: Table, addresses: Table, target: int, total: int,
     # All of torch's threads or one: OpenMP ends and restarts threads whenever the size of the team changes.
     threads = torch.get_num_threads() if parts > 1 else 1
     if threads == 1:
-        _serial()(kernel, table, addresses, target, 0, total)
+        serial()(kernel, table, addresses, target, 0, total)
         return
     if parts > threads:
         # Long jobs get several turns, which evens out items of different cost.
@@ -89,7 +90,7 @@ def spread(kernel: int, table: Table, addresses: Table, target: int, total: int,
     if team:
         team[0](kernel, table, addresses, target, total, chunk, threads, team[1])
     else:
-        _run_on_pool(functools.partial(_serial(), kernel, table, addresses, target), total, chunk, threads)
+        _run_on_pool(functools.partial(serial(), kernel, table, addresses, target), total, chunk, threads)
 
 
 @functools.cache

@@ -10,7 +10,7 @@ def tuned(monkeypatch):
     """No call counts as small, so small inputs reach the paths that are made for large ones."""
     forget_plans(monkeypatch)
     for planner in (cpu_plan, gpu_paths):
-        monkeypatch.setattr(planner, "_MOST_SMALL", 0)
+        monkeypatch.setattr(planner, "MOST_SMALL", 0)
 
 
 @pytest.fixture(params=["general", "tuned"])

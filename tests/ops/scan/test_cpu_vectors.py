@@ -93,7 +93,7 @@ def test_many_lines_of_every_length_up_to_two_vectors(name, dtype):
 
 
 def test_a_small_call_on_many_short_lines(monkeypatch):
-    monkeypatch.setattr(plan_cpu, "_MOST_SMALL", 1 << 16)
+    monkeypatch.setattr(plan_cpu, "MOST_SMALL", 1 << 16)
     tensor = numbers("cumsum", 3, 2, 200, 1, 3)
     assert step_of("cumsum", tensor, 1).path == "general"
     for dim in (0, 1, 3, 4):
@@ -125,3 +125,11 @@ def test_columns_streamed_past_the_cache(monkeypatch, reverse):
     monkeypatch.setattr(plan_cpu, "outgrows_cache", lambda moved: True)
     assert loop_for((301, 40), 0, torch.int64).streams
     check("cumsum", numbers("cumsum", 301, 40, dtype=torch.int64), 0, reverse=reverse)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int32], ids=str)
+def test_many_blocks_of_few_columns(dtype):
+    for width in range(4, 8):
+        tensor = numbers("cumsum", 9, 25, width, dtype=dtype)
+        assert step_of("cumsum", tensor, 1).path == ACROSS
+        check("cumsum", tensor, 1, reverse=width % 2 == 1)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from tests.ops.scan.cases import NAMES, check, numbers
+from tests.ops.scan.cases import NAMES, assert_right, check, numbers
 from tests.tensors import assert_same
 
 pytestmark = pytest.mark.usefixtures("both_kernels")
@@ -173,3 +173,11 @@ def test_the_input_is_only_read():
             assert not kl.cumsum(torch.frombuffer(memory, dtype=torch.float32), 0).any()
         finally:
             torch.set_warn_always(False)
+
+
+def test_the_tolerance_allows_for_the_references_own_drift_over_equal_terms():
+    terms = torch.tensor([0.1], dtype=torch.float64).expand(800_000)
+    exact = 0.1 * torch.arange(1, len(terms) + 1, dtype=torch.float64)
+    assert_right("cumsum", exact, terms, 0)
+    with pytest.raises(AssertionError):
+        assert_right("cumsum", exact * (1 + 1e-9), terms, 0)

@@ -109,7 +109,11 @@ class Elements:
         if self._real == torch.bfloat16:
             return (stored.cast("zext", INT32) << 16).cast("bitcast", FLOAT)
         if self._real == torch.float16 and halves.converts_natively(self._context):
-            return stored.cast("bitcast", ir.HalfType()).cast("fpext", FLOAT)
+            if stored.lanes > 1:
+                return stored.cast("bitcast", ir.HalfType()).cast("fpext", FLOAT)
+            # Alone, x86 loads it into a part of any register, and may so make it wait for the running total.
+            among_zeros = stored.shuffled([0, 1, 1, 1], stored.like(0))
+            return self._widened(among_zeros).call("arithmetic.fence").shuffled([0])
         if self._real == torch.float16:
             return self._each_lane(stored, halves.from_float16_by_bits, types.float32(types.uint16))
         if self._real == torch.bool:

@@ -7,7 +7,7 @@ A kernel does items `start` to `stop` of a job, so that threads can share it. `s
 from typing import Any
 
 from kernellab.ops.scan.cpu.jobs import line_start, moved
-from kernellab.ops.scan.cpu.plan import LANES_ACROSS, LANES_ALONG, MOST_COLUMNS, MOST_FIELDS, SLICES
+from kernellab.ops.scan.cpu.plan import LANES_ALONG, MOST_COLUMNS, MOST_FIELDS, SLICES
 from kernellab.ops.scan.cpu.states import (
     combine,
     commutes,
@@ -29,7 +29,7 @@ _CARRIES_BYTES = 8 * MOST_FIELDS * MOST_COLUMNS
 @pasted
 def _scan_line(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any) -> None:
     """Steps `start` to `stop` of the line that starts at `at`. `before` is the total of the earlier steps."""
-    LANES = lanes_for(SCAN, LANES_ALONG)
+    LANES = lanes_for(SCAN)
     step, carry, at = start, last(before, LANES), moved(at, job.along, start)
     while step + LANES <= stop:
         states = scan_lanes(carry, load(SCAN, LANES, at, job.along, step))
@@ -105,7 +105,7 @@ def _total_of_earlier(SCAN: int, job: Any, whose: int, piece: int, column: int) 
 @pasted
 def _total(SCAN: int, job: Any, at: Any, start: int, stop: int) -> Any:
     """Of whole vectors. Where order does not matter, each lane adds up its own share."""
-    LANES = lanes_for(SCAN, LANES_ALONG)
+    LANES = lanes_for(SCAN)
     total = identity(SCAN, LANES)
     for step in range(start, stop, LANES):
         states = load(SCAN, LANES, moved(at, job.along, step), job.along, step)
@@ -148,15 +148,16 @@ def scan_columns(SCAN: int, job: Any, start: int, stop: int) -> None:
     An item is a block of neighbouring lines, or a part of one, as in `scan_chunks`. The block advances a few
     rows at a time, so that memory is read nearly in order, and its states wait in `carries` meanwhile.
     """
-    LANES, split, carries = lanes_for(SCAN, LANES_ACROSS), job.split, stack_bytes(_CARRIES_BYTES)
+    LANES, split, carries = lanes_for(SCAN), job.split, stack_bytes(_CARRIES_BYTES)
     for item in range(start, stop):
         block, first, end, piece = _part(split, job.length, item)
         outer, left = divmod(block, -(-job.columns // split.width))
         corner = line_start(job, outer * job.columns + left * split.width)
         columns = min(split.width, job.columns - left * split.width)
-        for column in range(columns):
-            before = _total_of_earlier(SCAN, job, block, 0 if split.summing else piece, column)
-            put(carries, MOST_COLUMNS, column, before)
+        for column in range(0, columns, LANES):
+            put(carries, MOST_COLUMNS, column, identity(SCAN, LANES))
+        for column in range(columns if piece and not split.summing else 0):
+            put(carries, MOST_COLUMNS, column, _total_of_earlier(SCAN, job, block, piece, column))
         for top in range(first, end, split.rows):
             at, bottom, done = moved(corner, job.along, top), min(top + split.rows, end), 0
             while done + LANES <= columns:

@@ -17,11 +17,12 @@ MOST_COLUMNS, MOST_FIELDS = 1024, 6
 SLICES = 4
 """In a chunk. Totals are taken by slices, so that all threads help although the last chunk needs none."""
 
-_MOST_SMALL = 1 << 16
+MOST_SMALL = 1 << 16
 _WORK_FOR_A_THREAD = 1 << 15
 _FEW_COLUMNS, _MANY_LINES, _MANY_SHORT_LINES = 128, 128, 1024
 _SHORT_LINE, _SHORT_LINE_OF_EXTREMES = 64, 192
 _CACHE_LINE = 64
+_FEWEST_LANES, _FEWEST_STEPS = 4, 24
 _TINY_BYTES, _COMPACT_BYTES, _LONG_RUN_BYTES = 128, 2 << 10, 4 << 10
 
 
@@ -68,6 +69,11 @@ class Loop:
         """In the order of the table: the columns or the target's fastest last but one, then the scanned."""
         slowest_first = self.lines.others[::-1]
         return [*sorted(slowest_first, key=lambda dim: dim is self.columns), self.lines.along]
+
+    @property
+    def lanes_across(self) -> int:
+        """Few columns get a narrower vector."""
+        return min(LANES_ACROSS, 1 << self.columns.size.bit_length() - 1) if self.columns else 0
 
     @property
     def gathers(self) -> bool:
@@ -123,7 +129,7 @@ class Loop:
 
 def is_small(size: int, length: int) -> bool:
     """Whether planning would take longer than the scan."""
-    return size <= _MOST_SMALL
+    return size <= MOST_SMALL
 
 
 def are_short(length: int, count: int) -> bool:
@@ -154,6 +160,13 @@ def _favours_gathering(lines: Lines) -> bool:
     return lines.length < _SHORT_LINE and len(lines.rule.identity) > 1
 
 
+def _pays_for_few(lines: Lines) -> bool:
+    """Whether a narrow vector saves more than it takes to begin each block."""
+    if lines.inputs == 1 and _favours_gathering(lines):
+        return True
+    return lines.inner[0].size >= _FEWEST_LANES and lines.length >= _FEWEST_STEPS
+
+
 def _side_by_side(lines: Lines) -> Dim | None:
     """The dim in which lines had better advance together than one after another, if any."""
     along, fastest = lines.along, lines.input_fastest
@@ -162,7 +175,7 @@ def _side_by_side(lines: Lines) -> Dim | None:
         return None
     if lines.inner:
         wide = (dim for dim in lines.inner if dim.size >= LANES_ACROSS)
-        return next(wide, lines.inner[0] if reach > _COMPACT_BYTES else None)
+        return next(wide, lines.inner[0] if reach > _COMPACT_BYTES or _pays_for_few(lines) else None)
     if fastest is not along and fastest.size >= LANES_ACROSS and fastest.input and along.input:
         return fastest
     fill_a_vector = lines.others and lines.others[0].size >= LANES_ACROSS
@@ -172,7 +185,7 @@ def _side_by_side(lines: Lines) -> Dim | None:
 _SMALL = Guard[Lines](
     "small call",
     lambda lines: is_small(lines.length * lines.count, lines.length),
-    lambda lines: f"it has {lines.length * lines.count:,} elements, and this path takes {_MOST_SMALL:,}",
+    lambda lines: f"it has {lines.length * lines.count:,} elements, and this path takes {MOST_SMALL:,}",
 )
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",

@@ -20,6 +20,7 @@ from numba.extending import intrinsic, models, register_model
 
 from kernellab.ops.scan import formulas
 from kernellab.ops.scan.cpu.elements import Elements, llvm_type
+from kernellab.ops.scan.cpu.plan import LANES_ALONG
 from kernellab.ops.scan.lines import Element, Operands
 from kernellab.ops.scan.rules import Functions, Rule
 from kernellab.runtime.cpu import vector_math
@@ -38,8 +39,8 @@ class Variant(NamedTuple):
 
     rule: Rule
     elements: Operands
-    across: bool
-    """Whether a vector holds one element of several lines, or else several elements of one."""
+    across: int
+    """How many lines a vector holds one element of; or 0, if it holds several elements of one."""
 
     def constant(self) -> int:
         """Its `SCAN`, which is the same in every process. Numba caches no closure over anything richer."""
@@ -106,13 +107,13 @@ def _emitting(result: Any, parameters: Sequence[Any], emit: Callable[..., Any]) 
 
 
 @intrinsic(prefer_literal=True)
-def lanes_for(typing: Any, SCAN: Any, WANTED: Any) -> Any:
+def lanes_for(typing: Any, SCAN: Any) -> Any:
     """Complex numbers come singly. So do integers along a line, as no scan of lanes beats a cycle each."""
     variant = _VARIANTS[SCAN.literal_value]
     is_complex = any(one.dtype.is_complex for one in variant.elements if one)
     is_quick = variant.accumulator == torch.int64 and not variant.across
-    lanes = 1 if is_complex or is_quick else WANTED.literal_value
-    return _emitting(types.literal(lanes), (SCAN, WANTED), lambda *_: INT64(lanes))
+    lanes = 1 if is_complex or is_quick else variant.across or LANES_ALONG
+    return _emitting(types.literal(lanes), (SCAN,), lambda *_: INT64(lanes))
 
 
 @intrinsic(prefer_literal=True)
@@ -169,7 +170,7 @@ def load(typing: Any, SCAN: Any, LANES: Any, at: Any, stride: Any, step: Any) ->
                 elements("gate").load(broadcast) if variant.rule.is_segmented else numbers("gate", broadcast)
             )
         if variant.elements.initial:
-            parts += numbers("initial", (int(variant.across),))
+            parts += numbers("initial", (min(variant.across, 1),))
         ramp = Vector.of(builder, INT64, [0] * lanes if variant.across else range(lanes))
         return _functions(variant).lift(tuple(parts), Vector.repeated(builder, step, lanes) + ramp)
 

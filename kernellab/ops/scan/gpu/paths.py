@@ -16,7 +16,7 @@ GENERAL_BLOCK, GENERAL_WARPS = 2048, 8
 MOST_TILES = 64
 """For one program. Its carry is added up serially, so a sum's error grows with their number."""
 
-_MOST_SMALL, _LONGEST_SMALL = 1 << 19, 1 << 14
+MOST_SMALL, _LONGEST_SMALL = 1 << 19, 1 << 14
 _MOST_NARROW, _MOST_NARROW_INDEXED = 8, 16
 _LEAST_TO_TRANSPOSE, _LEAST_SIDE_BY_SIDE = 32, 9
 _MANY_LINES = 1 << 17
@@ -30,7 +30,7 @@ _PRODUCTS = (formulas.multiply, formulas.compose, formulas.chain)
 
 def is_small(size: int, length: int) -> bool:
     """Whether the general kernel, in which one program takes a whole line, ends before planning would."""
-    return size <= _MOST_SMALL and length <= _LONGEST_SMALL
+    return size <= MOST_SMALL and length <= _LONGEST_SMALL
 
 
 def _splits_sectors(lines: Lines) -> bool:
@@ -46,7 +46,7 @@ def _interleaved(lines: Lines) -> int:
 _SMALL = Guard[Lines](
     "small call",
     lambda lines: is_small(lines.length * lines.count, lines.length),
-    lambda lines: f"it takes {_MOST_SMALL:,} elements at most, in lines of up to {_LONGEST_SMALL:,}",
+    lambda lines: f"it takes {MOST_SMALL:,} elements at most, in lines of up to {_LONGEST_SMALL:,}",
 )
 _SIDE_BY_SIDE = Guard[Lines](
     "lines side by side",
