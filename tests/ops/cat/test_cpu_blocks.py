@@ -56,3 +56,12 @@ def test_inputs_that_share_no_rows_are_copied_in_long_stretches():
     apart, interleaved = (loop_for(tensors, dim) for dim in (0, 2))
     assert apart.table[2] > 4 * interleaved.table[2]
     check_cat(tensors, 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+def test_short_steps_and_few_channels_in_either_order(dtype):
+    for channels in range(2, 9):
+        pixels = values(3, 261, channels, dtype=dtype)
+        check_cat([pixels.mT] * 2, 0)
+        check_cat([pixels.mT.contiguous().mT] * 2, 0)
+        check_cat([pixels[..., -1], pixels[:, 1:, 0]], 1)

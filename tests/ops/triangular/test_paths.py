@@ -161,3 +161,11 @@ def test_on_the_cpu_short_rows_count_for_more_than_their_bytes(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     short, long = (torch.ones(shape, dtype=torch.bool).mT for shape in ((144, 43, 43), (144, 43 * 43)))
     assert [kl.explain(kl.tril, tensor, -33).launches[0].workers for tensor in (short, long.mT)] == [2, 1]
+
+
+def test_on_the_cpu_listed_matrices_are_cleared_whole_only_if_they_have_no_gaps():
+    tensor, around = values(40, 6, 5).mT, torch.ones(40, 5, 7)
+    for out in (torch.ones(40, 5, 6), around[..., :6]):
+        assert kl.explain(kl.tril, tensor, -1, out=out).path == "listed"
+        assert torch.equal(kl.tril(tensor, -1, out=out), tensor.tril(-1))
+    assert around[..., 6].eq(1).all()

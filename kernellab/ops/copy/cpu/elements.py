@@ -12,8 +12,8 @@ from kernellab.runtime.cpu.halves import from_bfloat16, from_float16, to_bfloat1
 from kernellab.runtime.cpu.jit import INLINED, helper
 from kernellab.runtime.cpu.memory import pointer
 
-_TILE_COLUMNS = 32
-_SHORT_ROW = 4
+_TILE_COLUMNS, _TILE_COLUMNS_OF_FEW_ROWS = 32, 128
+_SHORT_ROW = 8
 
 _FROM_HALF = {torch.float16: from_float16, torch.bfloat16: from_bfloat16}
 _TO_HALF = {torch.float16: to_float16, torch.bfloat16: to_bfloat16}
@@ -83,22 +83,33 @@ def make_copy_elements(conversion: Conversion) -> Callable[..., None]:
             target_step, target_pitch = target_pitch, target_step
         # When rows share cache lines, finish a tile of all of them before its lines are evicted.
         shared = 0 < source_pitch < source_step or target_pitch < target_step
-        tile = _TILE_COLUMNS if shared and rows > 1 else width
+        tile = _TILE_COLUMNS_OF_FEW_ROWS if rows < _SHORT_ROW else _TILE_COLUMNS
+        tile = tile if shared and rows > 1 else width
+        step = source_step // source_size if target_step == target_size else -1
         left = 0
         while left < width:
             across = min(tile, width - left)
             for row in range(rows):
                 origin = source + row * source_pitch + left * source_step
                 line = target + row * target_pitch + left * target_step
-                if source_step == source_size and target_step == target_size:
+                stepped, results = pointer(origin, source_type), pointer(line, target_type)
+                # Where a step is a constant, the compiler makes vector loads and shuffles of the loop.
+                if step == 1:
                     for column in range(across):
-                        pointer(line, target_type)[column] = _convert(
-                            pointer(origin, source_type)[column], name
-                        )
-                elif source_step == 0 and target_step == target_size:
-                    repeated = _convert(pointer(origin, source_type)[0], name)
+                        results[column] = _convert(stepped[column], name)
+                elif step == 2:
                     for column in range(across):
-                        pointer(line, target_type)[column] = repeated
+                        results[column] = _convert(stepped[2 * column], name)
+                elif step == 3:
+                    for column in range(across):
+                        results[column] = _convert(stepped[3 * column], name)
+                elif step == 4:
+                    for column in range(across):
+                        results[column] = _convert(stepped[4 * column], name)
+                elif step == 0:
+                    repeated = _convert(stepped[0], name)
+                    for column in range(across):
+                        results[column] = repeated
                 else:
                     for column in range(across):
                         value = _convert(pointer(origin + column * source_step, source_type)[0], name)

@@ -7,10 +7,12 @@ addresses and the distance of its first element. The body finds the rest in the 
 from collections.abc import Callable
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
 
 from kernellab.ops.copy.cpu.kernels import copy_run
 from kernellab.ops.triangular.cpu.plan import (
     BODY,
+    CLEARED,
     DIMS,
     DISTANCE,
     FIELDS,
@@ -33,7 +35,9 @@ Body = Callable[[int, int, int, int, int, int], None]
 
 _TILE_ROWS = 64
 _TILE_COLUMNS = 64
-_LONG_RUN_BYTES = 32 << 10
+# `memset` is slow to start, but may write cache lines without first reading them. On AMD's Zen it is slower
+# than vector stores to whatever is cached.
+_LONG_RUN_BYTES = 16 << 20 if get_host_cpu_name().startswith("znver") else 32 << 10
 
 
 def for_each_block(table: int, addresses: int, target: int, start: int, stop: int) -> None:
@@ -100,7 +104,6 @@ def _kept(distance: int, slope: int, width: int) -> tuple[int, int]:
 @helper
 def zero_run(target: int, size: int) -> None:
     if size >= _LONG_RUN_BYTES:
-        # It is slow to start, but on some processors it writes cache lines without first reading them.
         memset(target, size)
     elif size >= 32:
         # Aligned stores between two that are not.
@@ -197,7 +200,8 @@ def make_mask_listed(itemsize: int) -> Body:
     """The body for tiny matrices on any strides. Here too an item is a whole matrix."""
 
     def mask_listed(table: int, source: int, target: int, distance: int, width: int, rows: int) -> None:
-        kept, length = pointer(table, np.int64)[KEPT], pointer(table, np.int64)[LENGTH]
+        words = pointer(table, np.int64)
+        cleared, kept, length = words[CLEARED], words[KEPT], words[LENGTH]
         source_step, target_step, _ = _steps(table, 0)
         source_pitch, target_pitch, _ = _steps(table, 1)
         offsets = pointer(_after_dims(table), np.int64)
@@ -205,6 +209,8 @@ def make_mask_listed(itemsize: int) -> Body:
             for column in range(width):
                 origin = source + row * source_pitch + column * source_step
                 destination = target + row * target_pitch + column * target_step
+                if cleared:
+                    zero_run(destination, cleared)
                 for at in range(kept):
                     move(destination + offsets[2 * at + 1], origin + offsets[2 * at], itemsize)
                 for at in range(kept, length):

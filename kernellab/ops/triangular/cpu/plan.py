@@ -19,9 +19,10 @@ from kernellab.runtime.guards import Guard, Path
 
 Ints = npt.NDArray[np.int64]
 
-BODY, TRANSPOSER, RANK, ITEMS, DISTANCE, SKIP, ITEMSIZE, IN_PLACE, KEPT, LENGTH, DIMS = range(11)
+BODY, TRANSPOSER, RANK, ITEMS, DISTANCE, SKIP, ITEMSIZE, IN_PLACE, CLEARED, KEPT, LENGTH, DIMS = range(12)
 """The table: addresses of two kernels, facts of the loop nest, and its dims with strides in bytes. For small
-matrices it ends in a pattern of `LENGTH` bytes, or a list of `LENGTH` elements, the first `KEPT` to copy."""
+matrices it ends in a pattern of `LENGTH` bytes, or a list of `LENGTH` elements, the first `KEPT` to copy.
+Before a list is followed, the first `CLEARED` bytes of the matrix are zeroed."""
 SIZE, SOURCE, TARGET, SLOPE, FIELDS = range(5)
 
 _BYTES_PER_THREAD = 192 << 10
@@ -29,7 +30,7 @@ _ELEMENT_COST, _ROW_COST = 8, 128
 _SHORT_ROW_BYTES = 128
 _LARGEST_PATTERN_BYTES = 8 << 10
 _LEAST_PATTERN_BYTES = 1 << 10
-_MOST_LISTED = 256
+_MOST_LISTED, _FEW_ZEROS = 256, 4
 _FEWEST_MATRICES = 16
 _SHORTEST_TILE_SIDE = 16
 
@@ -101,7 +102,7 @@ def plan_loop(path: Path[LoopNest], nest: LoopNest) -> Loop:
     dims, extra = nest.tiled_dims, np.empty(0, np.int64)
     if path is PATTERN or path is LISTED:
         dims = (*nest.dims[nest.matrix_rank :], PADDING)
-        header[KEPT], header[LENGTH], extra = _pattern(nest) if path is PATTERN else _list(nest)
+        header[CLEARED:DIMS], extra = _pattern(nest) if path is PATTERN else _list(nest)
     header[RANK], header[ITEMS] = len(dims), math.prod(dim.size for dim in dims)
     fields = [field for dim in dims for field in _in_bytes(dim, nest.itemsize)]
     table = np.concatenate([np.array(header + fields, np.int64), extra])
@@ -128,16 +129,18 @@ def _matrix(nest: LoopNest) -> tuple[Ints, npt.NDArray[np.bool_]]:
     return sums[:, :2], sums[:, 2] + nest.distance >= 0
 
 
-def _pattern(nest: LoopNest) -> tuple[int, int, Ints]:
+def _pattern(nest: LoopNest) -> tuple[list[int], Ints]:
     mask = np.where(_matrix(nest)[1], 0xFF, 0).astype(np.uint8).repeat(nest.itemsize)
     # Whole matrices, and whole cache lines.
     period = math.lcm(len(mask), 64 if len(mask) < _LEAST_PATTERN_BYTES // 2 else 8)
     length = -(-_LEAST_PATTERN_BYTES // period) * period
-    return 0, length, np.tile(mask, length // len(mask)).view(np.int64)
+    return [0, 0, length], np.tile(mask, length // len(mask)).view(np.int64)
 
 
-def _list(nest: LoopNest) -> tuple[int, int, Ints]:
+def _list(nest: LoopNest) -> tuple[list[int], Ints]:
     offsets, kept = _matrix(nest)
-    copied = offsets[:0] if nest.in_place else offsets[kept]
-    listed = np.concatenate([copied, offsets[~kept]])
-    return len(copied), len(listed), listed.ravel()
+    copied, size = offsets[:0] if nest.in_place else offsets[kept], len(offsets) * nest.itemsize
+    # A result without gaps takes vectors of zeros faster than it takes single ones.
+    is_cleared = not nest.in_place and offsets[-1, 1] + nest.itemsize == size and (~kept).sum() > _FEW_ZEROS
+    listed = copied if is_cleared else np.concatenate([copied, offsets[~kept]])
+    return [size if is_cleared else 0, len(copied), len(listed)], listed.ravel()
