@@ -29,11 +29,9 @@ _alive: list[Any] = []
 _compile = functools.partial(numba.njit, pipeline_class=LinkingCompiler, **_OPTIONS)
 
 helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
-"""Decorates a function that only other compiled functions call."""
+"""Decorates a function that only other compiled functions call. It is compiled with their constants."""
 routine = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """A helper that is too long to be copied into each of its callers."""
-pasted = numba.njit(inline="always")
-"""A helper whose source is pasted into its callers, so that it is compiled with their constants."""
 INLINED = {"forceinline": True, "no_cfunc_wrapper": True, "pipeline_class": LinkingCompiler}
 """The `jit_options` of an `overload`."""
 

@@ -5,13 +5,15 @@ import torch
 
 import kernellab as kl
 from kernellab.ops.operation import Runner
-from tests.ops.scan.cases import NAMES, check, numbers
+from tests.ops.scan.cases import check, numbers
 from tests.tensors import forget_plans
 
+RULES = pytest.mark.parametrize("name", ["cumsum", "cummax", "logcumsumexp"])
 
-@pytest.mark.parametrize("name", NAMES)
+
+@RULES
 def test_they_give_a_plans_bits(name, monkeypatch):
-    tensor = numbers(name, 5, 18, 1, 5, 2, dtype=torch.float64).transpose(0, 1)
+    tensor = numbers(name, 5, 38, 1, 5, 2).transpose(0, 1)
     views = (tensor, tensor.contiguous(), tensor[..., :1], tensor[..., ::2, :])
     calls = [(view, dim, dim % 2 == 1) for view in views for dim in range(-1, 5)]
     with monkeypatch.context() as patch:
@@ -22,8 +24,8 @@ def test_they_give_a_plans_bits(name, monkeypatch):
     torch.testing.assert_close(direct, planned, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("shape", [(6, 9, 3), (2, 5, 3, 1, 2, 2), (3, 2500), (2, 3, 700, 3)], ids=str)
+@RULES
+@pytest.mark.parametrize("shape", [(6, 59, 3), (2, 50, 3, 1, 2, 2), (3, 2500), (2, 3, 700, 3)], ids=str)
 def test_rows_of_any_width(name, shape):
     tensor = numbers(name, *shape)
     for view in (tensor, tensor[..., :2], tensor[..., :1].expand(shape), tensor[..., :1, :].expand(shape)):
@@ -32,8 +34,8 @@ def test_rows_of_any_width(name, shape):
 
 
 def test_a_gate_that_skips_a_dim_keeps_the_last_dims_apart():
-    b = numbers("cumsum", 6, 9, 3)
-    for gate in (torch.rand(3), torch.rand(9, 1), torch.rand(6, 1, 1), torch.rand(6, 9, 3)):
+    b = numbers("cumsum", 6, 39, 3)
+    for gate in (torch.rand(3), torch.rand(39, 1), torch.rand(6, 1, 1), torch.rand(6, 39, 3)):
         spelled_out = kl.linear_recurrence(gate.expand_as(b).clone(), b, 0, initial=b[0].clone())
         torch.testing.assert_close(kl.linear_recurrence(gate, b, 0, initial=b[0]), spelled_out)
 

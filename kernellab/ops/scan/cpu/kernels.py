@@ -20,13 +20,13 @@ from kernellab.ops.scan.cpu.states import (
     scan_lanes,
     store,
 )
-from kernellab.runtime.cpu.jit import pasted
+from kernellab.runtime.cpu.jit import helper
 from kernellab.runtime.cpu.memory import stack_bytes
 
 _CARRIES_BYTES = 8 * MOST_FIELDS * MOST_COLUMNS
 
 
-@pasted
+@helper
 def _scan_line(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any) -> None:
     """Steps `start` to `stop` of the line that starts at `at`. `before` is the total of the earlier steps."""
     LANES = lanes_for(SCAN)
@@ -42,7 +42,7 @@ def _scan_line(SCAN: int, job: Any, at: Any, start: int, stop: int, before: Any)
         step, at = step + 1, moved(at, job.along, 1)
 
 
-@pasted
+@helper
 def scan_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
     """The sequential scan, a vector at a time. An item is a line.
 
@@ -61,7 +61,7 @@ def scan_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
         line += neighbours
 
 
-@pasted
+@helper
 def scan_short_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
     """`scan_lines` for lines shorter than a vector, where getting to a line costs as much as scanning it."""
     line, plane_end, at, column = start, start, job.first, 0
@@ -82,7 +82,7 @@ def scan_short_lines(SCAN: int, job: Any, start: int, stop: int) -> None:
         line, at, column = line + neighbours, moved(at, job.wrap, 1), 0
 
 
-@pasted
+@helper
 def _part(split: Any, length: int, item: int) -> tuple[int, int, int, int]:
     """Whose item it is, its first and its last step plus one, and the number of the slice at its start."""
     if split.summing:
@@ -94,7 +94,7 @@ def _part(split: Any, length: int, item: int) -> tuple[int, int, int, int]:
     return whose, piece * split.slice_length, stop, piece
 
 
-@pasted
+@helper
 def _total_of_earlier(SCAN: int, job: Any, whose: int, piece: int, column: int) -> Any:
     split, total = job.split, identity(SCAN, 1)
     for earlier in range(whose * split.slices, whose * split.slices + piece):
@@ -102,7 +102,7 @@ def _total_of_earlier(SCAN: int, job: Any, whose: int, piece: int, column: int) 
     return total
 
 
-@pasted
+@helper
 def _total(SCAN: int, job: Any, at: Any, start: int, stop: int) -> Any:
     """Of whole vectors. Where order does not matter, each lane adds up its own share."""
     LANES = lanes_for(SCAN)
@@ -113,7 +113,7 @@ def _total(SCAN: int, job: Any, at: Any, start: int, stop: int) -> Any:
     return last(scan_lanes(identity(SCAN, LANES), total) if commutes(SCAN) else total, 1)
 
 
-@pasted
+@helper
 def scan_chunks(SCAN: int, job: Any, start: int, stop: int) -> None:
     """Reduce-then-scan, for fewer lines than threads (Blelloch, "Prefix sums and their applications", 1990).
 
@@ -129,7 +129,7 @@ def scan_chunks(SCAN: int, job: Any, start: int, stop: int) -> None:
             _scan_line(SCAN, job, at, first, end, _total_of_earlier(SCAN, job, line, piece, 0))
 
 
-@pasted
+@helper
 def _advance(SCAN: int, LANES: int, job: Any, at: Any, start: int, stop: int, carry: Any) -> Any:
     """Takes `LANES` neighbouring lines from step `start` to `stop`, and gives their new states."""
     step, states = start, carry
@@ -141,7 +141,7 @@ def _advance(SCAN: int, LANES: int, job: Any, at: Any, start: int, stop: int, ca
     return states
 
 
-@pasted
+@helper
 def scan_columns(SCAN: int, job: Any, start: int, stop: int) -> None:
     """The sequential scan of many lines at once, one to a lane: state = combine(state, lift(x[i])).
 

@@ -24,6 +24,8 @@ from kernellab.runtime.tuples import leaves
 
 _pack_addresses = struct.Struct("5q").pack
 """The last is the target's, in the place of the totals', which whole lines never use."""
+_FEWEST_ACROSS = 512
+"""Fewer elements are not worth compiling a second kernel for."""
 _empty = quick_empty(torch.device("cpu"))
 
 
@@ -64,9 +66,10 @@ class General:
     def _job(self, pack: Any, shape: Any, strides: Any, dim: int, reverse: bool, size: int) -> Any:
         """The kernel, its table, and the number of its items."""
         rank, lines = len(shape), size // shape[dim]
-        if dim < rank - 2 and 1 < shape[-1] < LANES_ACROSS:
+        has_columns = dim < rank - 1 and size >= _FEWEST_ACROSS
+        if has_columns and 1 < shape[-1] < LANES_ACROSS:
             shape = _with_last_dims_merged(shape, strides, dim)
-        if dim < rank - 1 and shape[-1] >= LANES_ACROSS:
+        if has_columns and shape[-1] >= LANES_ACROSS:
             width = min(shape[-1], MOST_COLUMNS)
             table = pack(rank, dim, reverse, False, width, 16, *shape, *strides)
             return self._across(), table, lines // shape[-1] * -(-shape[-1] // width)
