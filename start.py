@@ -82,7 +82,9 @@ def main(arguments: "list[str]") -> int:
         return hand_over([str(set_up(environment, "")), "-m", "kernellab", *arguments])
     python = set_up(environment, "[dev]")
     os.chdir(ROOT)
-    return hand_over([str(python), "-m", "pytest", "--numprocesses=2", "--dist=loadfile", *arguments[1:]])
+    # Sorted by their number of tests, the notebooks' long files would come last and leave one core idle.
+    sharing = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
+    return hand_over([str(python), "-m", "pytest", *sharing, *arguments[1:]])
 
 
 if __name__ == "__main__":
