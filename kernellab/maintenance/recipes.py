@@ -38,7 +38,8 @@ _OWN_PEERS = {DENSE: [FLEX], DECODE: []}
 _LONGER = {DENSE: 3}
 """Its rows have six contenders, whose calls take milliseconds."""
 _RANDOM_ROWS = {"cuda": 600, "cpu": 150}
-_RANDOM_SEED = 303
+_RANDOM_SEEDS = {"cuda": 303, "cpu": 404}
+"""Each is one that the device's kernels were not tuned on."""
 
 
 class Race(NamedTuple):
@@ -66,7 +67,7 @@ def recipes(device: torch.device, seconds: float) -> dict[str, Recipe]:
         )
         suite.setdefault(f"results/{family}-{machine}", {})[group] = race
     hard = partial(load, DATA / "hard-workloads.json")
-    random = partial(random_workloads, _RANDOM_ROWS[device.type], _RANDOM_SEED, device.type)
+    random = partial(random_workloads, _RANDOM_ROWS[device.type], _RANDOM_SEEDS[device.type], device.type)
     return {
         **suite,
         **(_lessons_on_a_gpu() if gpu else {}),

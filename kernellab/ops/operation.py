@@ -9,7 +9,8 @@ step 3 it may be a bare tuple of those fields, which finds the same plan and is 
 4. If that declines, or the layout comes again, the family's `describe` checks the call and its `plan` picks
    the kernels.
 
-`Runner` does that, with `out=` and `explain`. `Family` puts autograd, `torch.func` and tracers in front.
+`Runner` does that, with `out=` and `explain`. `Family` puts autograd, `torch.func` and tracers in front,
+and a family's `shortcut` if it has one.
 """
 
 import functools
