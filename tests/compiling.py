@@ -14,6 +14,7 @@ each_tracer = pytest.mark.parametrize(
     "trace",
     [
         pytest.param(lambda function, x: make_fx(function)(x), id="make_fx"),
+        pytest.param(lambda function, x: make_fx(function, pre_dispatch=True)(x), id="before dispatch"),
         pytest.param(lambda function, x: torch.jit.trace(function, x), id="jit", marks=_JIT_MARKS),
     ],
 )

@@ -231,7 +231,7 @@ class Family(Runner):
     public_call: Callable[[Tensors, Any, Any], functools.partial[Any]] | None = None
     """Of tensors, settings and `out`: the call as a user writes it, for a subclass's `__torch_function__`."""
     shortcut: Callable[[Tensors, Any], Any] | None = None
-    """Comes before step 1, for calls that take less time than finding a plan would. None declines."""
+    """Comes before the survey, for calls that take less time than finding a plan would. None declines."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,17 +12,18 @@ To follow `kl.cumsum` to a GPU, read four files:
 4. `gpu/kernels.py` is the general kernel, which takes any layout and serves small calls.
 
 For large calls `gpu/paths.py` and `gpu/plan.py` share the tensor out, `gpu/tiled.py` or `gpu/serial.py` scans
-it, and `gpu/look_back.py` passes totals between programs. The CPU has `cpu/launch.py` and `cpu/kernels.py`.
+it, and `gpu/look_back.py` passes totals between programs.
+
+On the CPU, start at `run_small_on_cpu` in step 2, and go on to `cpu/launch.py` and `cpu/kernels.py`.
 
 To add a scan, touch no kernel:
 
 1. Write its `combine` in `formulas.py`, with a `lift` and a `finish` if a state is more than the element.
 2. List a `Rule` under its name in `rules.py`. By default it takes real floats: see `result_dtype`.
 3. Copy `logcumsumexp` in `api.py`, add the copy to `FUNCTIONS`, and export it from `kernellab/__init__.py`.
-4. For gradients, give its slopes and weights in `autograd._LINEARISED`.
-5. If torch has a function of that name, you are done: the loop below lists it in the table of operations,
-   which the contract's tests, `explain` and the benchmark read. Otherwise write that function plainly in
-   `reference.BY_TORCH`.
+4. Unless torch has a function of that name, write one plainly in `reference.BY_TORCH`. The scan now runs, and
+   the loop below lists it in the table of operations, for the contract's tests, `explain` and the benchmark.
+5. For gradients, give its slopes and weights in `autograd._LINEARISED`.
 """
 
 from functools import partial

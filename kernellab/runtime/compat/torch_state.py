@@ -31,6 +31,12 @@ _is_compiling = torch.compiler.is_dynamo_compiling
 _jit_trace = private("torch._C:_is_tracing") or getattr(torch.jit, "is_tracing", bool)
 # Not knowing, take every call for traced: an operator is slower than a direct launch, but never wrong.
 _dispatch_modes = private("torch._C:_len_torch_dispatch_stack") or (lambda: 1)
+_is_included = private("torch._C:_dispatch_tls_is_dispatch_key_included")
+_PRE_DISPATCH = private("torch._C:DispatchKey.PreDispatch")
+# Modes that trace before dispatch have a stack of their own.
+_pre_dispatch_modes = (
+    functools.partial(_is_included, _PRE_DISPATCH) if _is_included and _PRE_DISPATCH else lambda: 1
+)
 # Not knowing, a transform's tensors are refused for having no memory.
 _func_transforms = private("torch._C:_are_functorch_transforms_active") or bool
 _dual: Any = forward_ad if hasattr(forward_ad, "_current_level") else _ProbedLevel()
@@ -66,6 +72,7 @@ def is_plain_call() -> bool:
     return not (
         _is_compiling()
         or _dispatch_modes()
+        or _pre_dispatch_modes()
         or _jit_trace()
         or _func_transforms()
         or _dual._current_level >= 0
@@ -74,7 +81,7 @@ def is_plain_call() -> bool:
 
 def is_traced() -> bool:
     """Whether something records torch operations, and so would miss a kernel that is launched directly."""
-    return bool(_is_compiling() or _dispatch_modes() or _jit_trace())
+    return bool(_is_compiling() or _dispatch_modes() or _pre_dispatch_modes() or _jit_trace())
 
 
 def in_transform() -> bool:

@@ -72,7 +72,7 @@ DETAILS = {
     ZIP.name: "vector shuffles weave the inputs together",
     RUNS.name: "contiguous runs, copied with vector loads and stores",
     TILES.name: "transposed in registers, a cached tile at a time",
-    ELEMENTS.name: "one element at a time, vectorised where the source has a short step and the result none",
+    ELEMENTS.name: "one element at a time, or as vectors from a step of up to 4 into a contiguous result",
 }
 
 

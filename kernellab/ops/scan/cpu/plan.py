@@ -138,7 +138,7 @@ def are_short(length: int, count: int) -> bool:
 
 
 def general_step(lines: Lines) -> Step:
-    return Step(GENERAL, lines.inputs, 1, lines.bytes, "sizes and strides as they are, with no plan")
+    return Step(GENERAL, lines.inputs, 1, lines.bytes, "any sizes and strides, on one thread, with no plan")
 
 
 def steps(path: Path[Lines], loop: Loop) -> tuple[Step, ...]:
