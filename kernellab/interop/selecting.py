@@ -186,3 +186,8 @@ class _StandIn:
 class _MethodStandIn(_StandIn):
     def __get__(self, tensor: Any, kind: type | None = None) -> Any:
         return self if tensor is None else MethodType(self, tensor)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The compiler lists the tensor's methods once, by their type, and may do so while we stand in."""
+        return type(self.original)

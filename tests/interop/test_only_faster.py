@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import kernellab as kl
 from kernellab.interop import interception, wins
+from tests.stress.children import in_child
 
 ATTENTION = "scaled_dot_product_attention"
 on_each_device = pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -127,6 +128,19 @@ def test_compilers_work_inside_a_block_and_after_it():
         results = [compiled(x), torch.jit.script(doubled_sums)(x), torch.fx.symbolic_trace(doubled_sums)(x)]
         results.append(torch.vmap(doubled_sums)(x[None])[0])
     assert all(torch.equal(result, doubled_sums(x)) for result in [*results, compiled(x)])
+
+
+def compile_first_inside_a_block():
+    x, results = torch.arange(4.0), []
+    for block in (kl.patch(only_faster=True), kl.patch(), torch.device("cpu")):
+        with block:
+            torch.compiler.reset()
+            results.append(torch.compile(doubled_sums, backend="eager", fullgraph=True)(x).tolist())
+    return results
+
+
+def test_a_compiler_that_starts_inside_a_block_still_knows_the_tensors_methods():
+    assert in_child(compile_first_inside_a_block) == [[0, 1, 3, 6] * 2] * 3
 
 
 def test_gradients_pass_through_a_taken_call():
