@@ -1,5 +1,6 @@
 """Inputs and comparisons that the tests of every operation share."""
 
+import functools
 import math
 import sys
 from contextlib import contextmanager
@@ -44,13 +45,19 @@ def assert_same(actual, expected):
     assert torch.equal(bits(actual), bits(expected))
 
 
-def _with_empty_caches(monkeypatch):
+@functools.lru_cache(1)
+def _places_of_caches(imported_modules):
+    places = []
     for module in [module for name, module in sys.modules.items() if name.startswith("kernellab.ops.")]:
-        for name, value in list(vars(module).items()):
-            if isinstance(value, PlanCache):
-                monkeypatch.setattr(module, name, PlanCache())
-            elif isinstance(value, Runner):
-                monkeypatch.setattr(value, "_plans", PlanCache())
+        for name, value in vars(module).items():
+            if isinstance(value, PlanCache | Runner):
+                places.append((value, "_plans") if isinstance(value, Runner) else (module, name))
+    return places
+
+
+def _with_empty_caches(monkeypatch):
+    for owner, name in _places_of_caches(len(sys.modules)):
+        monkeypatch.setattr(owner, name, PlanCache())
 
 
 def forget_plans(monkeypatch):

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import matplotlib.style
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -94,10 +96,12 @@ class Picture:
         self.figure = figure
         self.description = description
         self.width = round(WIDTH * _SHOWN_DOTS_PER_INCH)
-        drawn, packed = io.BytesIO(), io.BytesIO()
-        figure.savefig(drawn, format="tiff")
+        # `savefig` would go through the figure twice.
+        pixels, size = FigureCanvasAgg(figure).print_to_buffer()
+        FigureCanvasBase(figure)  # The other canvas would keep its megabytes as long as the picture lives.
+        drawn, packed = Image.frombytes("RGBA", size, pixels).convert("RGB"), io.BytesIO()
         # A palette makes the file a third of the size, and notebooks are committed with their pictures.
-        Image.open(drawn).convert("RGB").quantize(96, Image.Quantize.MAXCOVERAGE).save(packed, "png")
+        drawn.quantize(96, Image.Quantize.MAXCOVERAGE).save(packed, "png")
         self.png = packed.getvalue()
 
     def __repr__(self) -> str:
