@@ -14,7 +14,7 @@ from kernellab.resources import NOTEBOOKS
 PATHS = sorted(NOTEBOOKS.glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 # These run no Triton kernel, so only --slow runs them a second time, with Triton.
-CPU_LESSONS = ("01-cat-on-the-cpu", "06-your-own-model")
+CPU_LESSONS = ("00-start", "01-cat-on-the-cpu", "06-your-own-model")
 
 LOCAL_PATH = re.compile(r"(?<![\w.<:/])/(?:\w[\w.-]*/)+\w|\b[A-Za-z]:\\|site-packages")
 ANSWER = re.compile(r"<details>.*?</details>", re.DOTALL)

@@ -29,7 +29,7 @@ DAMAGE = {
 }
 # The family that compiles fastest stands for all, unless there is time. A GPU machine has cores for each.
 CASES = [
-    pytest.param(("cpu", ["triangles"]), id="cpu-triangles"),
+    pytest.param(("cpu", ["scans"]), id="cpu-scans"),
     pytest.param(("cpu", list(FAMILIES)), id="cpu-all", marks=pytest.mark.slow),
     *(pytest.param(("cuda", [family]), id=f"cuda-{family}", marks=pytest.mark.gpu) for family in FAMILIES),
 ]
