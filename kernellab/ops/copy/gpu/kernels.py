@@ -1,18 +1,18 @@
-"""The tuned Triton kernels of the strided copy. `records` has their arguments, and `plan` their work."""
+"""The tuned Triton kernels in which a program copies a part of one input.
 
-from kernellab.ops.copy.conversion import Action
+`records` has their arguments, and `plan` their work. Those of `gathers` serve many inputs at once.
+"""
+
 from kernellab.ops.copy.gpu import plan as gpu_plan
+from kernellab.ops.copy.gpu.elements import convert
 from kernellab.ops.copy.gpu.records import (
     DIMS,
-    FIRST,
     OFFSET,
-    SHARE,
     dim_of,
     divide,
     elements_from,
     field,
     find_block,
-    find_record,
     locate,
     read_boxes,
 )
@@ -20,35 +20,7 @@ from kernellab.runtime.any_triton import tl, triton
 from kernellab.runtime.gpu.boxes import find_box, find_corner, find_loaded, find_order, place, store_boxes
 from kernellab.runtime.gpu.words import before_word, row_ends, store_words
 
-_NEGATE = tl.constexpr(Action.NEGATE.value)
-_TRUTH = tl.constexpr(Action.TRUTH.value)
-_ZERO = tl.constexpr(Action.ZERO.value)
-_COMPLEX = tl.constexpr(Action.COMPLEX.value)
 _SHIFT_MARGIN = tl.constexpr(gpu_plan.SHIFT_MARGIN)
-
-
-@triton.jit
-def _convert(value: tl.tensor, TARGET: tl.constexpr, ACTION: tl.constexpr) -> tl.tensor:
-    """Round to halves through float32, like torch. bfloat16 goes by bits: the interpreter truncates it."""
-    if value.dtype == tl.bfloat16:
-        value = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
-    if ACTION == _NEGATE:
-        # Subtracting from zero would leave the sign of a floating-point zero as it is.
-        value = value * -1.0 if value.dtype.is_floating() else 0 - value
-    elif ACTION == _TRUTH:
-        value = (value != 0).to(tl.uint8)
-    elif ACTION == _ZERO:
-        value = tl.full(value.shape, 0, tl.uint8)
-    elif ACTION == _COMPLEX:
-        value = value.to(tl.float32).to(tl.uint32, bitcast=True)
-    if tl.bfloat16 == TARGET:
-        value = value.to(tl.float32)
-        bits = value.to(tl.uint32, bitcast=True)
-        rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
-        value = rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
-    elif tl.float16 == TARGET:
-        value = value.to(tl.float32)
-    return value.to(TARGET)
 
 
 @triton.jit
@@ -83,7 +55,7 @@ def copy_runs(
 
     lanes = tl.arange(0, LANES)[None, :]
     values = tl.load(_as_pointer(source + skip, SOURCE, LANES) + (source_at * LANES + lanes), mask=inside)
-    values = _convert(values, TARGET, ACTION)
+    values = convert(values, TARGET, ACTION)
     tl.store(_as_pointer(target, TARGET, LANES) + (target_at * LANES + lanes), values, mask=inside)
 
 
@@ -203,7 +175,7 @@ def transpose_tiles(
     else:
         sources = origin + (columns * source_step + rows * source_pitch)
         values = tl.load(sources, mask=(rows < height) & (columns < width))
-    values = tl.ravel(tl.trans(tl.reshape(_convert(values, TARGET, ACTION), (COLUMNS, ROWS))))
+    values = tl.ravel(tl.trans(tl.reshape(convert(values, TARGET, ACTION), (COLUMNS, ROWS))))
 
     rows, columns = top + flat // COLUMNS, left + flat % COLUMNS
     if PACKED > 1:
@@ -215,7 +187,7 @@ def transpose_tiles(
             row += top
             mine &= row < height
             singles = tl.load(origin + (ends * source_step + row * source_pitch), mask=mine)
-            tl.store(destination + (row * target_pitch + ends), _convert(singles, TARGET, ACTION), mask=mine)
+            tl.store(destination + (row * target_pitch + ends), convert(singles, TARGET, ACTION), mask=mine)
     else:
         # Whole sectors need not linger in the L2 cache, and saying so is 2 to 3% faster.
         policy: tl.constexpr = ".cs" if LANES > 1 else ""
@@ -262,159 +234,5 @@ def copy_boxes(
             boxes = ()  # type: tuple[tl.tensor, ...]
             for box in tl.static_range(ROWS):
                 values = tl.load(origin + find_box(first, box, reach, grid) * source_step)
-                boxes += (_convert(values, TARGET, ACTION),)
+                boxes += (convert(values, TARGET, ACTION),)
             store_boxes(destination, target_step, boxes, order, first, reach, grid)
-
-
-@triton.jit
-def _find_column(
-    column: tl.tensor,
-    target: tl.tensor,
-    table: tl.tensor,
-    addresses: tl.tuple,
-    records: tl.tuple,
-    count: tl.tensor,
-    skip: tl.tensor,
-    SOURCE: tl.constexpr,
-    TARGET: tl.constexpr,
-    RANK: tl.constexpr,
-) -> tl.tuple:
-    """Where a column of the result starts, on both sides, and its record."""
-    source, record = find_record(column, table, addresses, records, count)
-    within = column - field(record, FIRST)
-    _, source_step, target_step = dim_of(record, 0, RANK)
-    origin = (source + skip).to(tl.pointer_type(SOURCE)) + within * source_step
-    destination = target.to(tl.pointer_type(TARGET)) + (field(record, OFFSET) + within * target_step)
-    return origin, destination, record
-
-
-@triton.jit
-def _offsets_of_rows(
-    record: tl.tuple,
-    row: tl.tensor,
-    apart: tl.tensor,
-    ROWS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    RANK: tl.constexpr,
-) -> tl.tuple:
-    """Source and target offset in turn, for `ROWS` rows that lie so far `apart`."""
-    offsets = ()  # type: tuple[tl.tensor, ...]
-    for step in tl.static_range(ROWS):
-        offsets += locate(record, row + step * apart, 1, DEPTH, RANK)
-    return offsets
-
-
-@triton.jit
-def _offsets_in_two_runs(
-    record: tl.tuple,
-    row: tl.tensor,
-    apart: tl.tensor,
-    ROWS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    RANK: tl.constexpr,
-) -> tl.tuple:
-    """The same if the first dim of rows ends among them once at most. Then the outer two tell all."""
-    run, source_pitch, target_pitch = dim_of(record, 1, RANK)
-    pitches, left_in_run = (source_pitch * apart, target_pitch * apart), (divide(row, run) + 1) * run - row
-    first, last = (
-        locate(record, row, 1, DEPTH, RANK),
-        locate(record, row + (ROWS - 1) * apart, 1, DEPTH, RANK),
-    )
-    offsets = ()  # type: tuple[tl.tensor, ...]
-    for step in tl.static_range(ROWS):
-        for side in tl.static_range(2):
-            start = first[side]
-            if DEPTH > 2:
-                start = tl.where(step * apart < left_in_run, start, last[side] - (ROWS - 1) * pitches[side])
-            offsets += (start + step * pitches[side],)
-    return offsets
-
-
-@triton.jit
-def gather_rows(
-    target: tl.tensor,
-    table: tl.tensor,
-    addresses: tl.tuple,
-    records: tl.tuple,
-    count: tl.tensor,
-    slots: tl.tuple,
-    skip: tl.tensor,
-    SOURCE: tl.constexpr,
-    TARGET: tl.constexpr,
-    ACTION: tl.constexpr,
-    RANK: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-) -> None:
-    """Fill rows, a column for each slot. Each lane keeps its column; narrow rows lie several abreast."""
-    width = slots.in_band
-    across = (width + COLUMNS - 1) // COLUMNS
-    tile_row = divide(tl.program_id(0), across)
-    lane = (tl.program_id(0) - tile_row * across) * COLUMNS + tl.arange(0, COLUMNS)
-    lane_row = divide(lane, width)
-    origin, destination, record = _find_column(
-        lane - lane_row * width, target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
-    )
-    abreast = field(record, SHARE)
-    has_long_runs = DEPTH == 2 or tl.min(field(record, DIMS + 1) - ROWS * abreast) >= 0
-    # The last turn moves back until it fits, and spare lanes repeat a row. That is cheaper than masks.
-    last_top = elements_from(record, 1, DEPTH) - ROWS * abreast
-    for turn in range(1 << slots.shift):
-        top = ((tile_row.to(abreast.dtype) << slots.shift) + turn) * ROWS * abreast
-        row = tl.minimum(top, last_top) + tl.minimum(lane_row, abreast - 1)
-        # Vectors, not a tile, so that nothing is shuffled between threads. All loads are in flight at once.
-        if has_long_runs:
-            offsets = _offsets_in_two_runs(record, row, abreast, ROWS, DEPTH, RANK)
-        else:
-            offsets = _offsets_of_rows(record, row, abreast, ROWS, DEPTH, RANK)
-        loaded = ()  # type: tuple[tl.tensor, ...]
-        for step in tl.static_range(ROWS):
-            loaded += (tl.load(origin + offsets[2 * step]),)
-        for step in tl.static_range(ROWS):
-            values = _convert(loaded[step], TARGET, ACTION)
-            tl.store(destination + offsets[2 * step + 1], values, mask=lane_row < abreast)
-
-
-@triton.jit
-def gather_columns(
-    target: tl.tensor,
-    table: tl.tensor,
-    addresses: tl.tuple,
-    records: tl.tuple,
-    count: tl.tensor,
-    slots: tl.tuple,
-    skip: tl.tensor,
-    SOURCE: tl.constexpr,
-    TARGET: tl.constexpr,
-    ACTION: tl.constexpr,
-    RANK: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
-    """Transpose tiles, one below the other, in which every column may come from another input."""
-    width = slots.in_band
-    across = (width + COLUMNS - 1) // COLUMNS
-    tile_row = divide(tl.program_id(0), across)
-    columns = (tl.program_id(0) - tile_row * across) * COLUMNS + tl.arange(0, COLUMNS)
-    origin, destination, record = _find_column(
-        tl.minimum(columns, width - 1), target, table, addresses, records, count, skip, SOURCE, TARGET, RANK
-    )
-    height, source_pitch, target_pitch = dim_of(record, 1, RANK)
-    height = tl.where(columns < width, height, 0)
-    for turn in tl.range(1 << slots.shift, disable_licm=True):
-        top = ((tile_row.to(height.dtype) << slots.shift) + turn) * ROWS
-        # Eight neighbouring threads load down one column, and stay with it: each looks up a single input.
-        rows = top + tl.reshape(tl.arange(0, ROWS), (ROWS // 8, 1, 8))
-        values = tl.load(
-            tl.ravel(origin[None, :, None] + rows * source_pitch[None, :, None]),
-            mask=tl.ravel(rows < height[None, :, None]),
-        )
-        values = tl.ravel(tl.permute(tl.reshape(values, (ROWS // 8, COLUMNS, 8)), (0, 2, 1)))
-
-        rows = top + tl.arange(0, ROWS)[:, None]
-        tl.store(
-            tl.ravel(destination[None, :] + rows * target_pitch[None, :]),
-            _convert(values, TARGET, ACTION),
-            mask=tl.ravel(rows < height[None, :]),
-        )

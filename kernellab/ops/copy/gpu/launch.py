@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from kernellab.ops.copy.conversion import Action
-from kernellab.ops.copy.gpu import kernels
+from kernellab.ops.copy.gpu import gathers, kernels
 from kernellab.ops.copy.gpu.plan import FIRST, INLINE, USUAL_FIELDS, Launch, Shape
 from kernellab.runtime.compat.torch_state import current_stream
 from kernellab.runtime.gpu import launch as launcher
@@ -55,7 +55,7 @@ def _variant(
     fields: int,
     index: str,
 ) -> Variant:
-    kernel = getattr(kernels, name)
+    kernel = getattr(kernels, name, None) or getattr(gathers, name)
     inline = INLINE if fields == USUAL_FIELDS else 1
     kinds: dict[str, Kind] = {
         "target": "i64",
