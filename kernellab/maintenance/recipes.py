@@ -33,8 +33,8 @@ FIGURES: dict[str, Callable[[torch.device], Figures]] = {
 
 SECONDS = {"cuda": 0.3, "cpu": 1.5}
 """For each row of the suite. A shared CPU needs longer to even out."""
-_OWN_PEERS = {DENSE: [FLEX], DECODE: []}
-"""Beside torch's back ends, which race in these groups anyway."""
+_OWN_PEERS = {DENSE: [FLEX], DECODE: [], "heads": []}
+"""Beside torch's back ends, which race in the first two anyway."""
 _LONGER = {DENSE: 3}
 """Its rows have six contenders, whose calls take milliseconds."""
 _RANDOM_ROWS = {"cuda": 600, "cpu": 150}

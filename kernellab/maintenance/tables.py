@@ -29,6 +29,7 @@ TITLES = {
     "attention": "attention, against torch's fastest way",
     "window": "attention in a window",
     DENSE: "dense attention, against torch's default",
+    "heads": "dense attention on 197 tokens, by head dim",
     DECODE: "few queries over a long cache",
     "new-shapes": "small calls, no shape twice",
 }

@@ -30,6 +30,7 @@ def kernel_of(capability, name, size, columns, dtype, aligned=True, extras=False
     """`extras` are all that can add to a kernel's needs: a wide mask, dropout, a window and grouped heads."""
     vector, mask = 16 // dtype.itemsize if aligned else 1, FLOAT if extras else None
     mask_vector, grouped = 4 if extras and aligned else 1, extras and name == KEY_GRADIENTS
+    columns = tile_sizes.columns_for(columns, aligned)
     needs = Needs(name, size, columns, dtype, vector, mask, mask_vector, extras, extras, grouped, False)
     return kernel_for(needs, Card(capability, limits.SHARED_BYTES[capability]))
 
@@ -45,7 +46,7 @@ def compiled(capability, *kind, **options):
     [
         (75, ATTEND, MEDIUM, 64, HALF, "fma"),
         (86, KEY_GRADIENTS, MEDIUM, 64, HALF, "mma.sync"),
-        (90, tile_sizes.QUERY_GRADIENTS, MEDIUM, 64, HALF, "wgmma"),
+        (90, tile_sizes.QUERY_GRADIENTS, MEDIUM, 80, HALF, "wgmma"),
         (90, ATTEND, HUGE, 128, HALF, "cp.async.bulk"),
         (100, ATTEND, LONG, 128, FLOAT, "mma"),
         (100, KEY_GRADIENTS, LONG, 256, HALF, "mma"),
@@ -61,7 +62,7 @@ def test_each_generation_of_cards_gets_its_instructions(capability, name, size, 
 @pytest.mark.slow
 @pytest.mark.parametrize("capability", limits.SHARED_BYTES)
 @pytest.mark.parametrize("dtype", [HALF, FLOAT], ids=str)
-@pytest.mark.parametrize("columns", [64, 128, 256])
+@pytest.mark.parametrize("columns", tile_sizes.PIECES)
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_tile_fits_every_card(name, columns, dtype, capability):
     # Of the sizes that share a tile, the longest has the loop, and so needs the most.
@@ -78,6 +79,7 @@ def compile_decoder(capability, columns, dtype, aligned, extras, is_tall):
     from kernellab.ops.attention.gpu.decoding.launch import variants_of
 
     vector, mask = 16 // dtype.itemsize if aligned else 1, FLOAT if extras else None
+    columns = tile_sizes.columns_for(columns, aligned)
     needs = Needs(ATTEND, LONG, columns, dtype, vector, mask, 1, False, extras, False, False)
     decoder = decoder_for(needs, is_tall, Card(capability, limits.SHARED_BYTES[capability]))
     return [compiled_to_fit(variant, capability).asm["ptx"] for variant in variants_of(decoder)]
@@ -92,7 +94,7 @@ def test_decoding_loads_its_keys_ahead_and_its_parts_as_vectors():
 @pytest.mark.slow
 @pytest.mark.parametrize("capability", limits.SHARED_BYTES)
 @pytest.mark.parametrize("dtype", [HALF, FLOAT], ids=str)
-@pytest.mark.parametrize("columns", [64, 128, 256])
+@pytest.mark.parametrize("columns", tile_sizes.PIECES)
 def test_decoding_fits_every_card(columns, dtype, capability):
     for (aligned, extras), is_tall in itertools.product([(1, 0), (1, 1), (0, 1)], (False, True)):
         compile_decoder(capability, columns, dtype, bool(aligned), bool(extras), is_tall)
@@ -147,6 +149,7 @@ def test_a_t4_is_said_to_use_no_tensor_cores(monkeypatch):
     assert "no tensor cores" in repr(kl.explain(kl.scaled_dot_product_attention, *torch.ones(3, 2, 4, 8)))
 
 
+@pytest.mark.usefixtures("true_tiles")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_random_shapes_need_a_dozen_compilations_at_most(dtype, monkeypatch):
     monkeypatch.setattr(plan, "card_of", lambda device: tile_sizes.H100)

@@ -1,11 +1,14 @@
 """Real sizes, streams, graphs and synchronisation on a GPU."""
 
+import math
 import random
 
 import pytest
 import torch
 
 import kernellab as kl
+from kernellab.ops.attention.gpu.hopper import guards
+from kernellab.ops.attention.gpu.tile_sizes import PIECES
 from kernellab.ops.attention.torch_ways import varlen_by_torch
 from tests.ops.attention.cases import (
     DTYPES,
@@ -32,7 +35,7 @@ BATCHES = {
 
 
 @pytest.mark.parametrize("batch", BATCHES)
-@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("dim", PIECES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_every_tile(batch, dim, dtype):
     arguments = packed("cuda", BATCHES[batch], spare=5, heads=4, dim=dim, dtype=dtype)
@@ -40,7 +43,15 @@ def test_every_tile(batch, dim, dtype):
         check(varlen, *arguments, is_causal=causal)
 
 
-@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("dim", PIECES)
+def test_the_plain_tiles_that_hopper_usually_spares(dim, monkeypatch):
+    monkeypatch.setattr(guards, "FEWEST_FLOPS", math.inf)
+    arguments = packed("cuda", BATCHES["huge"], spare=5, heads=4, dim=dim, dtype=torch.bfloat16)
+    for window in ((-1, -1), (2100, 70)):
+        check(varlen, *arguments, window_size=window)
+
+
+@pytest.mark.parametrize("dim", PIECES)
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 def test_long_rows_with_a_mask_and_grouped_heads(dim, dtype):
     tensors = dense("cuda", 500, 1024, dim, dtype, heads=4, shared=2)

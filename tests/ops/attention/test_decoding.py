@@ -95,7 +95,7 @@ def test_what_is_left_to_attend(keywords):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("queries", [1, 21])
-@pytest.mark.parametrize("dim", [40, 128, 160])
+@pytest.mark.parametrize("dim", [40, 80, 128, 160, 256])
 @pytest.mark.parametrize("dtype", [BFLOAT, torch.float32], ids=str)
 def test_every_tile_over_a_long_cache(dtype, dim, queries):
     tensors = dense("cuda", queries, 20_011, dim, dtype, heads=8, shared=2)

@@ -16,7 +16,11 @@ CAUSAL = {"is_causal": True}
 
 # The inputs, the keywords, and what the launches must say.
 RAGGED = {
-    "tiny": ({"lengths": [17, 0, 1], "dtype": HALF, "spare": 3}, {}, ["16 queries by 32, with 16-byte"]),
+    "tiny": (
+        {"lengths": [17, 0, 1], "dtype": HALF, "spare": 3},
+        {},
+        ["16 queries by 32, 32 + 16 columns wide, with 16-byte"],
+    ),
     "medium": (
         {"lengths": [66, 3], "key_lengths": [40, 70], "dtype": BFLOAT, "value_dim": 24},
         {},
@@ -32,7 +36,8 @@ RAGGED = {
         {},
         ["lengths above 32", "lengths up to 32"],
     ),
-    "bulk": ({"lengths": [200], "dim": 72, "dtype": BFLOAT}, CAUSAL, ["by the copy engine"]),
+    "bulk": ({"lengths": [200], "dim": 104, "dtype": BFLOAT}, CAUSAL, ["by the copy engine"]),
+    "pieces": ({"lengths": [70, 5], "dim": 56, "value_dim": 72, "dtype": HALF}, CAUSAL, ["64 + 16 columns"]),
     "grouped": ({"lengths": [20], "heads": 4, "shared": 2}, {"enable_gqa": True}, ["32 queries by 32"]),
     "unaligned": ({"lengths": [35], "dim": 7, "dtype": HALF}, {"scale": -0.5}, ["element by element"]),
 }
@@ -74,6 +79,25 @@ def test_dropout_path(device):
     torch.testing.assert_close(
         *((each, *torch.autograd.grad(each, (query, key, value), cotangent)) for each in (output, expected))
     )
+
+
+@pytest.mark.usefixtures("true_tiles")
+@pytest.mark.parametrize(
+    ("heads", "length", "dim", "detail"),
+    [
+        (132, 20, 64, "64 queries by 32"),
+        (133, 20, 64, "16 queries by 32"),
+        (2, 2048, 128, "64 queries by 64"),
+        (9, 2048, 128, "128 queries by 128"),
+        (1, 77, 72, "64 + 16 columns"),
+        (1, 77, 96, "64 + 32 columns"),
+        (1, 77, 136, "128 + 32 columns"),
+    ],
+)
+def test_tiles_follow_the_heads_and_whether_the_card_is_full(heads, length, dim, detail):
+    with kl.backend("triton"):
+        (launch,) = kl.explain(sdpa, *torch.empty(3, heads, length, dim, dtype=HALF)).launches
+    assert detail in launch.detail
 
 
 BAD_OFFSETS = [[0, 2**31 - 1, -(2**31), 40], [-7, 200, 0, 200], [150, 9, 400, -1]]

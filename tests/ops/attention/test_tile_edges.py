@@ -9,7 +9,7 @@ from kernellab.ops.attention.cpu.plan import KEY_TILE, QUERY_BLOCK, QUERY_TILE
 from tests.ops.attention.cases import check, dense, packed, sdpa, varlen
 from tests.stress.children import in_child
 
-HEAD_DIMS = (40, 64, 80, 96, 128, 256)
+HEAD_DIMS = (40, 64, 80, 96, 128, 160, 256)
 EDGES = (0, QUERY_TILE, 32, 64, KEY_TILE, 128, 2 * KEY_TILE, QUERY_BLOCK)
 LENGTHS = [edge + past for edge in EDGES for past in range(-1, 5) if edge + past > 0]
 

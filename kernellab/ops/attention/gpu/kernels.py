@@ -11,22 +11,28 @@ from kernellab.ops.attention.gpu.jobs import Span, find_job, find_margins, find_
 from kernellab.ops.attention.gpu.tiles import (
     INFINITY,
     LOG2_E,
-    add_mask,
+    add_product,
     descriptor,
+    load_tile,
+    mask_matrix,
+    matrix,
+    row_dots,
+    row_pair,
+    scaled,
+    store_tile,
+    times_transposed,
+    zero_margins,
+    zero_tile,
+)
+from kernellab.ops.attention.gpu.visibility import (
+    add_mask,
     find_band,
     find_keys,
     find_queries,
     is_kept,
     is_visible,
-    load_tile,
-    mask_matrix,
-    matrix,
     needs_mask,
-    product,
     random_stream,
-    row_pair,
-    store_tile,
-    zero_margins,
 )
 from kernellab.runtime.any_triton import tl, triton
 
@@ -58,7 +64,6 @@ def attend(
     """
     QUERY_TILE: tl.constexpr = BUILD.outer
     KEY_TILE: tl.constexpr = BUILD.inner
-    COLUMNS: tl.constexpr = BUILD.columns
     job = find_job(extras.listing, grid)
     margins = find_margins(bounds.query, steps.query, sizes.queries, sizes.sequences)
     spans = find_spans(bounds, steps, sizes, job.sequence)
@@ -78,21 +83,21 @@ def attend(
         if BUILD.dropout:
             stream = random_stream(extras, sizes, job.sequence, head)
         if BUILD.tma:
-            key_descriptor = descriptor(key_matrix, KEY_TILE, COLUMNS, BUILD)
-            value_descriptor = descriptor(value_matrix, KEY_TILE, COLUMNS, BUILD)
+            key_descriptor = descriptor(key_matrix, KEY_TILE, BUILD.columns, BUILD)
+            value_descriptor = descriptor(value_matrix, KEY_TILE, BUILD.columns, BUILD)
 
         row_max = tl.full([QUERY_TILE], _LOWEST, tl.float32)
         row_sum = tl.zeros([QUERY_TILE], tl.float32)
-        output = tl.zeros([QUERY_TILE, COLUMNS], tl.float32)
+        output = zero_tile(QUERY_TILE, BUILD)
         for turn in range(0 if BUILD.once else seen.begin, KEY_TILE if BUILD.once else seen.stop, KEY_TILE):
             block = tl.multiple_of(tl.cast(turn, tl.int32), KEY_TILE)
             columns = block + tl.arange(0, KEY_TILE)[None, :]
             if BUILD.tma:
-                key, value = key_descriptor.load([block, 0]), value_descriptor.load([block, 0])
+                key, value = (key_descriptor.load([block, 0]),), (value_descriptor.load([block, 0]),)
             else:
                 key = load_tile(key_matrix, block, KEY_TILE, BUILD)
                 value = load_tile(value_matrix, block, KEY_TILE, BUILD)
-            scores = product(query, tl.trans(key), None, BUILD)
+            scores = times_transposed(query, key, BUILD)
             if BUILD.careful:
                 scores *= terms.scale
                 if BUILD.mask is not None:
@@ -113,9 +118,9 @@ def attend(
             row_max, row_sum = new_max, row_sum * decay + tl.sum(weights, 1)
             if BUILD.dropout:
                 weights = tl.where(is_kept(stream, rows[:, None], columns, terms.drop_below), weights, 0.0)
-            output = product(weights, value, output * decay[:, None], BUILD)
+            output = add_product(scaled(output, decay[:, None]), weights, value, BUILD)
 
-        output *= tl.where(row_sum == 0, 0.0, terms.boost / row_sum)[:, None]
+        output = scaled(output, tl.where(row_sum == 0, 0.0, terms.boost / row_sum)[:, None])
         target = matrix(addresses.output, strides.output, spans.query, head, sizes.value_dim, BUILD)
         store_tile(target, first, output, BUILD)
         if addresses.statistics != 0:
@@ -148,7 +153,6 @@ def query_gradients(
     """
     QUERY_TILE: tl.constexpr = BUILD.outer
     KEY_TILE: tl.constexpr = BUILD.inner
-    COLUMNS: tl.constexpr = BUILD.columns
     job = find_job(extras.listing, grid)
     margins = find_margins(bounds.query, steps.query, sizes.queries, sizes.sequences)
     spans = find_spans(bounds, steps, sizes, job.sequence)
@@ -169,7 +173,7 @@ def query_gradients(
         log_sum = tl.load(log_sums + rows * strides.statistics.token, rows < queries, INFINITY)
         if not BUILD.careful:
             log_sum = tl.where(log_sum == INFINITY, log_sum, log_sum + row_max * LOG2_E)
-        delta = tl.sum(output_gradient.to(tl.float32) * output.to(tl.float32), 1)
+        delta = row_dots(output_gradient, output)
         deltas, log_sums = row_pair(addresses.row_terms, strides.row_terms, span, head)
         tl.store(deltas + rows, delta, rows < queries)
         tl.store(log_sums + rows, log_sum, rows < queries)
@@ -180,14 +184,14 @@ def query_gradients(
         seen = find_keys(first, keys, band, BUILD)
         if BUILD.dropout:
             stream = random_stream(extras, sizes, job.sequence, head)
-        query_gradient = tl.zeros([QUERY_TILE, COLUMNS], tl.float32)
+        query_gradient = zero_tile(QUERY_TILE, BUILD)
         for turn in range(0 if BUILD.once else seen.begin, KEY_TILE if BUILD.once else seen.stop, KEY_TILE):
             block = tl.multiple_of(tl.cast(turn, tl.int32), KEY_TILE)
             columns = block + tl.arange(0, KEY_TILE)[None, :]
             key = load_tile(key_matrix, block, KEY_TILE, BUILD)
             value = load_tile(value_matrix, block, KEY_TILE, BUILD)
-            scores = product(query, tl.trans(key), None, BUILD)
-            weight_gradients = product(output_gradient, tl.trans(value), None, BUILD)
+            scores = times_transposed(query, key, BUILD)
+            weight_gradients = times_transposed(output_gradient, value, BUILD)
             if BUILD.careful:
                 scores *= terms.scale
                 if BUILD.mask is not None:
@@ -201,11 +205,10 @@ def query_gradients(
             if BUILD.dropout:
                 kept = is_kept(stream, rows[:, None], columns, terms.drop_below)
                 weight_gradients = tl.where(kept, weight_gradients * terms.boost, 0.0)
-            query_gradient = product(
-                weights * (weight_gradients - delta[:, None]), key, query_gradient, BUILD
-            )
+            score_gradients = weights * (weight_gradients - delta[:, None])
+            query_gradient = add_product(query_gradient, score_gradients, key, BUILD)
         target = matrix(addresses.query_gradient, strides.query_gradient, span, head, sizes.dim, BUILD)
-        store_tile(target, first, query_gradient * terms.scale, BUILD)
+        store_tile(target, first, scaled(query_gradient, terms.scale), BUILD)
     span = Span(0, 0, sizes.queries)
     whole = matrix(addresses.query_gradient, strides.query_gradient, span, head, sizes.dim, BUILD)
     zero_margins(whole, margins, job, BUILD)
@@ -231,7 +234,6 @@ def key_gradients(
     """
     KEY_TILE: tl.constexpr = BUILD.outer
     QUERY_TILE: tl.constexpr = BUILD.inner
-    COLUMNS: tl.constexpr = BUILD.columns
     job = find_job(extras.listing, grid)
     key_margins = find_margins(bounds.key, steps.key, sizes.keys, sizes.sequences)
     value_margins = find_margins(bounds.value, steps.value, sizes.value_rows, sizes.sequences)
@@ -246,8 +248,8 @@ def key_gradients(
         value = load_tile(source, first, KEY_TILE, BUILD)
         band = find_band(terms, queries, keys, BUILD)
         begin, stop = find_queries(first, queries, band, BUILD)
-        key_gradient = tl.zeros([KEY_TILE, COLUMNS], tl.float32)
-        value_gradient = tl.zeros([KEY_TILE, COLUMNS], tl.float32)
+        key_gradient = zero_tile(KEY_TILE, BUILD)
+        value_gradient = zero_tile(KEY_TILE, BUILD)
         for member in range(sizes.group if BUILD.grouped else 1):
             head = key_head * sizes.group + member
             query_matrix = matrix(addresses.query, strides.query, span, head, dim, BUILD)
@@ -265,8 +267,8 @@ def key_gradients(
                 # A row past the end has a query and a gradient of zeros, so its weights add nothing.
                 log_sum = tl.load(log_sums + rows, rows < queries, 0.0)[None, :]
                 delta = tl.load(deltas + rows, rows < queries, 0.0)[None, :]
-                scores = product(key, tl.trans(query), None, BUILD)
-                weight_gradients = product(value, tl.trans(output_gradient), None, BUILD)
+                scores = times_transposed(key, query, BUILD)
+                weight_gradients = times_transposed(value, output_gradient, BUILD)
                 if BUILD.careful:
                     scores *= terms.scale
                     if BUILD.mask is not None:
@@ -287,14 +289,14 @@ def key_gradients(
                     kept = is_kept(stream, rows[None, :], columns, terms.drop_below)
                     used = tl.where(kept, weights, 0.0)
                     weight_gradients = tl.where(kept, weight_gradients * terms.boost, 0.0)
-                value_gradient = product(used, output_gradient, value_gradient, BUILD)
-                key_gradient = product(weights * (weight_gradients - delta), query, key_gradient, BUILD)
+                value_gradient = add_product(value_gradient, used, output_gradient, BUILD)
+                key_gradient = add_product(key_gradient, weights * (weight_gradients - delta), query, BUILD)
         target = matrix(addresses.key_gradient, strides.key_gradient, spans.key, key_head, dim, BUILD)
-        store_tile(target, first, key_gradient * terms.scale, BUILD)
+        store_tile(target, first, scaled(key_gradient, terms.scale), BUILD)
         target = matrix(
             addresses.value_gradient, strides.value_gradient, spans.value, key_head, value_dim, BUILD
         )
-        store_tile(target, first, value_gradient * terms.boost, BUILD)
+        store_tile(target, first, scaled(value_gradient, terms.boost), BUILD)
     span = Span(0, 0, sizes.keys)
     whole = matrix(addresses.key_gradient, strides.key_gradient, span, key_head, dim, BUILD)
     zero_margins(whole, key_margins, job, BUILD)

@@ -5,6 +5,7 @@ The outer side is the queries in the forward pass and for the query's gradient, 
 """
 
 import functools
+import itertools
 import math
 import operator
 from dataclasses import dataclass
@@ -18,12 +19,14 @@ from kernellab.ops.attention.gpu.tile_sizes import (
     KEY_GRADIENTS,
     LONG,
     MEDIUM,
+    PIECES,
     QUERY_GRADIENTS,
     TINY,
     Card,
     Needs,
     Tile,
     choose_tile,
+    columns_for,
 )
 from kernellab.ops.attention.operands import FIRST_MATRIX, NO_LIMIT, Geometry, Operands
 from kernellab.runtime.layout import ALIGNMENT
@@ -32,6 +35,7 @@ SEQUENCES_PER_LISTER = 32
 _TINY_LENGTH = 32
 _MEDIUM_LENGTH = 256
 _HUGE_MEAN_LENGTH = 2048
+_HUGE_ROWS = 128
 _WORTH_A_LAUNCH = 2048
 _MOST_HEADS_TOGETHER = 16
 _FARTHEST_NEAR_STRIDE = 2**22
@@ -77,7 +81,8 @@ class Build:
 
     outer: int
     inner: int
-    columns: int
+    widths: tuple[int, ...]
+    """Of the pieces that the head dim is cut into."""
     dtype: Any
     vector: int
     """Rows start at multiples of this many elements, and are contiguous if it is above 1."""
@@ -97,6 +102,14 @@ class Build:
     """Whether a key's gradient is summed over several heads."""
     tma: bool
 
+    @property
+    def edges(self) -> tuple[int, ...]:
+        return tuple(itertools.accumulate(self.widths, initial=0))
+
+    @property
+    def columns(self) -> int:
+        return sum(self.widths)
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -114,6 +127,7 @@ class Kernel:
     def detail(self) -> str:
         build, side = self.build, "keys" if self.name == KEY_GRADIENTS else "queries"
         detail = f"tiles of {build.outer} {side} by {build.inner}"
+        detail += f", {' + '.join(map(str, build.widths))} columns wide" * (len(build.widths) > 1)
         detail += ", with 16-byte accesses" if build.vector > 1 else ", element by element"
         detail += " by the copy engine" * build.tma
         return detail + ", skipping those outside the window" * build.windowed
@@ -152,12 +166,18 @@ def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
     sizes, terms = geometry.sizes, geometry.terms
     longest = geometry.longest_query, geometry.longest_key
     if max(longest) <= _TINY_LENGTH:
-        return [_launch(_choose_kernel(name, TINY, geometry, card), geometry, 0, NO_LIMIT)]
+        # Tiny tiles let more programs run at once. Until the card is full, that is worth no compilation.
+        size = TINY if fills(card, sizes.sequences * sizes.heads) else MEDIUM
+        return [_launch(_choose_kernel(name, size, geometry, card), geometry, 0, NO_LIMIT)]
     # A query's loop over the keys is no longer than its window.
     reach = terms.left + (0 if terms.causal else terms.right)
     size = MEDIUM if min(*longest, reach) <= _MEDIUM_LENGTH * (2 if name == ATTEND else 1) else LONG
     mean = min(sizes.queries, sizes.keys) // (sizes.sequences if geometry.is_ragged else 1)
-    kernel = _choose_kernel(name, HUGE if min(mean, reach) >= _HUGE_MEAN_LENGTH else size, geometry, card)
+    if min(mean, reach) >= _HUGE_MEAN_LENGTH and fills(
+        card, sizes.sequences * sizes.heads * mean // _HUGE_ROWS
+    ):
+        size = HUGE
+    kernel = _choose_kernel(name, size, geometry, card)
     mostly_tiny = (
         geometry.is_ragged
         and max(sizes.queries, sizes.keys) <= 2 * _TINY_LENGTH * sizes.sequences
@@ -170,6 +190,10 @@ def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
             _launch(_choose_kernel(name, TINY, geometry, card), geometry, 0, _TINY_LENGTH),
         ]
     return [_launch(kernel, geometry, 0, NO_LIMIT)]
+
+
+def fills(card: Card, programs: int) -> bool:
+    return programs > card.processors
 
 
 def cut_into_tiles(
@@ -234,17 +258,16 @@ def _choose_kernel(name: str, size: int, geometry: Geometry, card: Card) -> Kern
 def needs_of(name: str, size: int, geometry: Geometry, mask_is_aligned: bool) -> Needs:
     dtype, mask, strides, is_aligned, _, _, sizes, _, _, _, terms, tf32, _ = geometry
     matrices = strides[4 * FIRST_MATRIX :]
-    if size == HUGE and 0 in (
-        sizes.dim,
-        *matrices[2::4],
-    ):  # The copy engine takes no empty or broadcast rows.
+    # The copy engine takes no empty or broadcast rows.
+    if size == HUGE and 0 in (sizes.dim, *matrices[2::4]):
         size = LONG
+    vector = vector_of(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1
     return Needs(
         name,
         size,
-        max(64, 1 << (max(sizes.dim, sizes.value_dim, 1) - 1).bit_length()),
+        columns_for(max(sizes.dim, sizes.value_dim), vector > 1),
         dtype,
-        vector_of(matrices, math.gcd(sizes.dim, sizes.value_dim), dtype) if is_aligned else 1,
+        vector,
         mask,
         vector_of(strides[:4], sizes.keys, mask) if mask and mask_is_aligned else 1,
         terms.drop_below > 0,
@@ -262,7 +285,7 @@ def kernel_for(needs: Needs, card: Card) -> Kernel:
     build = Build(
         outer=tile.outer,
         inner=tile.inner,
-        columns=needs.columns,
+        widths=PIECES[needs.columns],
         dtype=needs.dtype,
         vector=needs.vector,
         mask=needs.mask,

@@ -7,6 +7,8 @@ import torch
 
 ATTEND, QUERY_GRADIENTS, KEY_GRADIENTS = "attend", "query_gradients", "key_gradients"
 TINY, MEDIUM, LONG, HUGE = range(4)
+PIECES = {48: (32, 16), 64: (64,), 80: (64, 16), 96: (64, 32), 128: (128,), 160: (128, 32), 256: (256,)}
+"""The columns that a tile can have, and the powers of two that they are cut into."""
 
 
 class Card(NamedTuple):
@@ -51,27 +53,48 @@ class Tile(NamedTuple):
     """Whether Hopper's copy engine loads the inner tiles. Setting it up pays only in long loops."""
 
 
-# The fastest half-precision tiles on an H100, by kernel and columns: from `TINY` on, as far as they differ.
-_TILES = {
-    (ATTEND, 64): (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 96), Tile(64, 64, 4, 3)),
-    (ATTEND, 128): (
-        Tile(32, 32, 2, 1),
-        Tile(64, 32, 4, 3),
-        Tile(64, 64, 4, 3),
-        Tile(128, 128, 8, 3, tma=True),
-    ),
-    (ATTEND, 256): (Tile(16, 32, 4, 1), Tile(128, 64, 8, 2)),
-    (QUERY_GRADIENTS, 64): (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3), Tile(64, 64, 4, 3)),
-    (QUERY_GRADIENTS, 128): (Tile(32, 32, 2, 1), Tile(64, 16, 4, 3), Tile(128, 64, 8, 3)),
-    (QUERY_GRADIENTS, 256): (Tile(16, 32, 4, 1), Tile(128, 32, 8, 2)),
-    (KEY_GRADIENTS, 64): (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1, 128), Tile(64, 32, 4, 3)),
-    (KEY_GRADIENTS, 128): (Tile(32, 32, 4, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
-    (KEY_GRADIENTS, 256): (Tile(16, 32, 4, 1), Tile(64, 64, 8, 2)),
+# The fastest tiles on an H100, by kernel and columns: from `TINY` on, as far as they differ.
+_HALF_TILES = {
+    ATTEND: {
+        48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 96)),
+        64: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 96), Tile(64, 64, 4, 3)),
+        80: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 128), Tile(64, 32, 4, 3, 128), Tile(64, 64, 4, 3)),
+        96: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 128)),
+        128: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 3), Tile(64, 64, 4, 3), Tile(128, 128, 8, 3, tma=True)),
+        160: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(128, 64, 8, 3)),
+        256: (Tile(16, 32, 4, 1), Tile(128, 64, 8, 2)),
+    },
+    QUERY_GRADIENTS: {
+        48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3)),
+        64: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3), Tile(64, 64, 4, 3)),
+        80: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3)),
+        96: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3)),
+        128: (Tile(32, 32, 2, 1), Tile(64, 16, 4, 3), Tile(128, 64, 8, 3)),
+        160: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3)),
+        256: (Tile(16, 32, 4, 1), Tile(128, 32, 8, 2)),
+    },
+    KEY_GRADIENTS: {
+        48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 1, 128)),
+        64: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1, 128), Tile(64, 32, 4, 3)),
+        80: (Tile(16, 32, 1, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
+        96: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3)),
+        128: (Tile(32, 32, 4, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
+        160: (Tile(16, 32, 2, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
+        256: (Tile(16, 32, 4, 1), Tile(64, 64, 8, 2)),
+    },
 }
-# By columns, for what takes many registers: float32, and single accesses.
-_SMALL_TILES = {64: Tile(64, 32, 4, 1), 128: Tile(32, 32, 4, 1), 256: Tile(16, 16, 4, 1)}
-_TINY_FLOAT32 = Tile(32, 32, 2, 1)
+_FLOAT32_TILES = {
+    48: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1)),
+    64: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1)),
+    80: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1)),
+    96: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 1)),
+    128: (Tile(32, 32, 4, 1),),
+    160: (Tile(16, 16, 4, 1), Tile(64, 32, 4, 1)),
+    256: (Tile(16, 16, 4, 1),),
+}
 _LONG_FLOAT32 = Tile(128, 32, 8, 1)
+# Single accesses take many registers, and are too rare for a kernel of each width.
+_UNALIGNED_TILES = {64: Tile(64, 32, 4, 1), 128: Tile(32, 32, 4, 1), 256: Tile(16, 16, 4, 1)}
 _SPARE_SHARED_BYTES = 2 << 10
 
 
@@ -96,6 +119,11 @@ def caveat(device: torch.device) -> str | None:
     )
 
 
+@functools.lru_cache(512)
+def columns_for(dim: int, is_aligned: bool) -> int:
+    return min(columns for columns in (PIECES if is_aligned else _UNALIGNED_TILES) if columns >= dim)
+
+
 def choose_tile(needs: Needs, card: Card) -> Tile:
     kernel, size, columns, aligned = needs.kernel, needs.size, needs.columns, needs.vector > 1
     itemsize = needs.dtype.itemsize
@@ -104,21 +132,18 @@ def choose_tile(needs: Needs, card: Card) -> Tile:
         return Tile(8 if columns * itemsize > 512 else 16, 16, 4, 1)
     # Blackwell keeps the sums of products in 512 columns of tensor memory, and more factors in shared memory.
     has_tensor_memory = 100 <= card.capability < 120
-    if aligned and itemsize == 2:
+    if not aligned:
+        tile = _UNALIGNED_TILES[columns]
+    elif itemsize == 2:
         as_tuned = card.capability == H100.capability and not needs.mask and not needs.dropout
-        tile = _TILES[kernel, columns][: 1 + min(size, HUGE if as_tuned else LONG)][-1]
+        tile = [one for one in _HALF_TILES[kernel][columns][: 1 + size] if as_tuned or not one.tma][-1]
         tile = tile if as_tuned and not needs.windowed else tile._replace(registers=None)
         if has_tensor_memory and columns == 256 and kernel != ATTEND:
             tile = _shrunk(tile) or tile
-    elif (
-        aligned
-        and (kernel, columns) == (ATTEND, 128)
-        and size >= LONG
-        and not (needs.mask or has_tensor_memory)
-    ):
+    elif (kernel, columns) == (ATTEND, 128) and size >= LONG and not (needs.mask or has_tensor_memory):
         tile = _LONG_FLOAT32
     else:
-        tile = _TINY_FLOAT32 if aligned and (size, columns) == (TINY, 64) else _SMALL_TILES[columns]
+        tile = _FLOAT32_TILES[columns][: 1 + size][-1]
     return fitted(tile, needs, card)
 
 

@@ -17,17 +17,18 @@ from kernellab.ops.attention.gpu.jobs import Span, find_job, find_margins, find_
 from kernellab.ops.attention.gpu.tiles import (
     INFINITY,
     LOG2_E,
-    add_mask,
-    find_band,
-    is_visible,
+    add_product,
+    columns_of,
     load_tile,
     mask_matrix,
     matrix,
-    needs_mask,
-    product,
     row_pair,
+    scaled,
+    times_transposed,
     zero_margins,
+    zero_tile,
 )
+from kernellab.ops.attention.gpu.visibility import add_mask, find_band, is_visible, needs_mask
 from kernellab.runtime.any_triton import tl, triton
 
 _LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
@@ -77,7 +78,6 @@ def decode(
     """The loop of `attend`, for one tile of `Rows` and one part of their keys."""
     ROWS: tl.constexpr = BUILD.outer
     KEY_TILE: tl.constexpr = BUILD.inner
-    COLUMNS: tl.constexpr = BUILD.columns
     job = find_job(0, grid)
     if EARLY:
         tl.extra.cuda.gdc_wait()
@@ -97,21 +97,20 @@ def decode(
         )
         token, head = _token_and_head(rows, sizes)
         source = matrix(addresses.query, strides.query, spans.query, head, sizes.dim, BUILD)
-        pointers, inside = _elements(source, token, BUILD)
-        query = tl.load(pointers, inside & rows.exist, 0.0)
+        query = [tl.load(*_piece(source, token, rows, piece, BUILD), 0.0) for piece in columns_of(BUILD)]
         key_matrix = matrix(addresses.key, strides.key, spans.key, key_head, sizes.dim, BUILD)
         value_matrix = matrix(addresses.value, strides.value, spans.value, key_head, sizes.value_dim, BUILD)
         unmasked_begin, unmasked_stop = queries - 1 + band.lowest, tl.minimum(band.highest, keys - 1) + 1
 
         row_max = tl.full([ROWS], _LOWEST, tl.float32)
         row_sum = tl.zeros([ROWS], tl.float32)
-        output = tl.zeros([ROWS, COLUMNS], tl.float32)
+        output = zero_tile(ROWS, BUILD)
         for turn in range(_turns_before(parts, part), _turns_before(parts, part + 1)):
             block = tl.multiple_of(parts.begin + tl.cast(turn, tl.int32) * KEY_TILE, KEY_TILE)
             columns = block + tl.arange(0, KEY_TILE)[None, :]
             key = load_tile(key_matrix, block, KEY_TILE, BUILD)
             value = load_tile(value_matrix, block, KEY_TILE, BUILD)
-            scores = product(query, tl.trans(key), None, BUILD) * terms.scale
+            scores = times_transposed(query, key, BUILD) * terms.scale
             if BUILD.mask is not None:
                 mask = mask_matrix(addresses.mask, strides.mask, spans, head, BUILD)
                 scores = add_mask(scores, mask, token, columns, BUILD)
@@ -121,15 +120,17 @@ def decode(
             weights = tl.exp2((scores - new_max[:, None]) * LOG2_E)
             decay = tl.exp2((row_max - new_max) * LOG2_E)
             row_max, row_sum = new_max, row_sum * decay + tl.sum(weights, 1)
-            output = product(weights, value, output * decay[:, None], BUILD)
+            output = add_product(scaled(output, decay[:, None]), weights, value, BUILD)
 
         found = Partial(output, row_max[:, None], row_sum[:, None])
         if split.parts == 1:
             _finish(addresses, strides, sizes, rows, found, BUILD)
         else:
             target = _stored(partials, sizes, split, rows, part, BUILD)
-            for field in tl.static_range(len(found)):
-                tl.store(target[field], found[field], rows.exist)
+            for at in tl.static_range(len(output)):
+                tl.store(target.output[at], output[at], rows.exist)
+            tl.store(target.row_max, found.row_max, rows.exist)
+            tl.store(target.row_sum, found.row_sum, rows.exist)
     if (margins.before > 0) | (margins.after > 0):
         for member in range(sizes.group):
             everything, own = Span(0, 0, sizes.queries), key_head * sizes.group + member
@@ -156,7 +157,6 @@ def merge(
     O = sum(decay[p] * output[p]) / sum(decay[p] * row_sum[p])
     """
     LANES: tl.constexpr = 16
-    COLUMNS: tl.constexpr = BUILD.columns
     number, key_heads = tl.program_id(0) % split.rows, sizes.heads // sizes.group
     sequence, key_head = (
         tl.program_id(0) // split.rows // key_heads,
@@ -172,18 +172,20 @@ def merge(
         # Each lane merges parts of its own, so that threads have to meet only at the end.
         row_max = tl.full([LANES, 1], _LOWEST, tl.float32)
         row_sum = tl.zeros([LANES, 1], tl.float32)
-        output = tl.zeros([LANES, COLUMNS], tl.float32)
+        output = zero_tile(LANES, BUILD)
         for first in range(0, parts.number, LANES):
             part = first + tl.arange(0, LANES)[:, None]
             source, exists = _stored(partials, sizes, split, row, part, BUILD), part < parts.number
-            outputs = tl.load(source.output, exists, 0.0)
+            outputs = [tl.load(pointers, exists, 0.0) for pointers in source.output]
             maxima, sums = tl.load(source.row_max, exists, _LOWEST), tl.load(source.row_sum, exists, 0.0)
             new_max = tl.maximum(row_max, maxima)
             old, new = tl.exp2((row_max - new_max) * LOG2_E), tl.exp2((maxima - new_max) * LOG2_E)
-            output, row_max, row_sum = output * old + outputs * new, new_max, row_sum * old + sums * new
+            output = _added(scaled(output, old), scaled(outputs, new))
+            row_max, row_sum = new_max, row_sum * old + sums * new
         greatest = tl.max(row_max, 0)[None, :]
         decay = tl.exp2((row_max - greatest) * LOG2_E)
-        whole = Partial(tl.sum(output * decay, 0)[None, :], greatest, tl.sum(row_sum * decay, 0)[None, :])
+        output = [tl.sum(piece * decay, 0)[None, :] for piece in output]
+        whole = Partial(output, greatest, tl.sum(row_sum * decay, 0)[None, :])
         _finish(addresses, strides, sizes, row, whole, BUILD)
 
 
@@ -209,11 +211,20 @@ def _token_and_head(rows: tl.tuple, sizes: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _elements(heads: tl.tuple, token: tl.tensor, BUILD: tl.constexpr) -> tl.tuple:
-    """Pointers to one token of each of several heads' matrices, and which of their columns exist."""
-    columns = tl.arange(0, BUILD.columns)[None, :]
+def _piece(
+    heads: tl.tuple, token: tl.tensor, rows: tl.tuple, columns: tl.tensor, BUILD: tl.constexpr
+) -> tl.tuple:
+    """Pointers to one token of each of several heads' matrices, and which of these elements exist."""
     pointers = heads.pointer + token.to(tl.int64) * heads.row_stride + columns * heads.column_stride
-    return pointers, columns < heads.vectors * BUILD.vector
+    return pointers, (columns < heads.vectors * BUILD.vector) & rows.exist
+
+
+@triton.jit
+def _added(left: tl.tuple, right: tl.tuple) -> tl.tuple:
+    pieces: tl.tuple = ()
+    for at in tl.static_range(len(left)):
+        pieces += (left[at] + right[at],)
+    return pieces
 
 
 @triton.jit
@@ -229,7 +240,8 @@ def _stored(
     row = (rows.span.sequence * (sizes.heads // sizes.group) + rows.key_head) * split.rows + rows.numbers
     first = tl.multiple_of(partials.to(tl.pointer_type(tl.float32)), 16)
     words = first + (row * split.parts + part) * (BUILD.columns + _SPARE_WORDS)
-    return Partial(words + tl.arange(0, BUILD.columns), words + BUILD.columns, words + (BUILD.columns + 1))
+    output = [words + columns for columns in columns_of(BUILD)]
+    return Partial(output, words + BUILD.columns, words + (BUILD.columns + 1))
 
 
 @triton.jit
@@ -243,9 +255,10 @@ def _finish(
 ) -> None:
     token, head = _token_and_head(rows, sizes)
     target = matrix(addresses.output, strides.output, rows.span, head, sizes.value_dim, BUILD)
-    pointers, inside = _elements(target, token, BUILD)
-    output = whole.output * tl.where(whole.row_sum == 0, 0.0, 1 / whole.row_sum)
-    tl.store(pointers, output.to(BUILD.dtype), inside & rows.exist)
+    output = scaled(whole.output, tl.where(whole.row_sum == 0, 0.0, 1 / whole.row_sum))
+    for at in tl.static_range(len(output)):
+        pointers, inside = _piece(target, token, rows, columns_of(BUILD)[at], BUILD)
+        tl.store(pointers, output[at].to(BUILD.dtype), inside)
     if addresses.statistics != 0:
         row_maxes, log_sums = row_pair(addresses.statistics, strides.statistics, rows.span, head)
         tl.store(row_maxes + token, whole.row_max, rows.exist)

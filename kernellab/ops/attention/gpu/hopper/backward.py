@@ -19,7 +19,8 @@ from kernellab.ops.attention.gpu.hopper.program import run_program
 from kernellab.ops.attention.gpu.hopper.results import memory_layout, pointers_into, store_rows, zero_margins
 from kernellab.ops.attention.gpu.hopper.rings import read_vector, release, take_tile, wait_for
 from kernellab.ops.attention.gpu.hopper.scheduler import GROUP_ROWS, GROUPS, outer_span, take_job
-from kernellab.ops.attention.gpu.tiles import INFINITY, LOG2_E, find_band, matrix, row_pair
+from kernellab.ops.attention.gpu.tiles import INFINITY, LOG2_E, matrix, row_pair
+from kernellab.ops.attention.gpu.visibility import find_band
 from kernellab.runtime.compat.gluon import gl, gluon
 
 

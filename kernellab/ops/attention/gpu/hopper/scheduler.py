@@ -17,7 +17,8 @@ from kernellab.ops.attention.gpu.hopper.rings import (
     wait_for,
 )
 from kernellab.ops.attention.gpu.jobs import Span, find_spans, read_listing
-from kernellab.ops.attention.gpu.tiles import find_band, find_keys, find_queries, matrix
+from kernellab.ops.attention.gpu.tiles import matrix
+from kernellab.ops.attention.gpu.visibility import find_band, find_keys, find_queries
 from kernellab.runtime.compat.gluon import gl, gluon
 
 GROUPS, GROUP_ROWS = gl.constexpr(plan.GROUPS), gl.constexpr(plan.GROUP_ROWS)
