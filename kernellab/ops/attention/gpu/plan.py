@@ -27,6 +27,7 @@ from kernellab.ops.attention.gpu.tile_sizes import (
     Tile,
     choose_tile,
     columns_for,
+    suited_to,
 )
 from kernellab.ops.attention.operands import FIRST_MATRIX, NO_LIMIT, Geometry, Operands
 from kernellab.runtime.layout import ALIGNMENT
@@ -279,6 +280,7 @@ def needs_of(name: str, size: int, geometry: Geometry, mask_is_aligned: bool) ->
 
 @functools.cache
 def kernel_for(needs: Needs, card: Card) -> Kernel:
+    needs = suited_to(card, needs)
     tile, is_float32 = choose_tile(needs, card), needs.dtype == torch.float32
     # Three TF32 products of the factors' high and low halves are as accurate as one in float32.
     precision = ("tf32" if needs.tf32 else "tf32x3") if is_float32 and card.has_tensor_cores else "ieee"

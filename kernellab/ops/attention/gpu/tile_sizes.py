@@ -23,6 +23,10 @@ class Card(NamedTuple):
         """That `tl.dot` uses. A T4's are of an older kind."""
         return self.capability >= 80
 
+    @property
+    def is_hopper(self) -> bool:
+        return self.capability == 90
+
 
 H100 = Card(90, 227 << 10)
 
@@ -62,7 +66,7 @@ _HALF_TILES = {
         96: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 128)),
         128: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 3), Tile(64, 64, 4, 3), Tile(128, 128, 8, 3, tma=True)),
         160: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(128, 64, 8, 3)),
-        256: (Tile(16, 32, 4, 1), Tile(128, 64, 8, 2)),
+        256: (Tile(16, 32, 4, 1), Tile(128, 32, 8, 3), Tile(128, 32, 8, 3), Tile(128, 64, 8, 2)),
     },
     QUERY_GRADIENTS: {
         48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3)),
@@ -71,26 +75,28 @@ _HALF_TILES = {
         96: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3)),
         128: (Tile(32, 32, 2, 1), Tile(64, 16, 4, 3), Tile(128, 64, 8, 3)),
         160: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3)),
-        256: (Tile(16, 32, 4, 1), Tile(128, 32, 8, 2)),
+        256: (Tile(16, 32, 4, 1), Tile(128, 32, 8, 3)),
     },
     KEY_GRADIENTS: {
-        48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 1, 128)),
+        48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 1, 128), Tile(64, 32, 4, 3, 128)),
         64: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1, 128), Tile(64, 32, 4, 3)),
-        80: (Tile(16, 32, 1, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
+        80: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 168)),
         96: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3)),
         128: (Tile(32, 32, 4, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
         160: (Tile(16, 32, 2, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
-        256: (Tile(16, 32, 4, 1), Tile(64, 64, 8, 2)),
+        256: (Tile(16, 32, 4, 1), Tile(32, 32, 4, 2), Tile(64, 64, 8, 2)),
     },
 }
-_FLOAT32_TILES = {
-    48: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1)),
-    64: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1)),
-    80: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1)),
-    96: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 1)),
+_USUAL_FLOAT32 = {
+    **dict.fromkeys((48, 64, 80, 96), (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1))),
     128: (Tile(32, 32, 4, 1),),
-    160: (Tile(16, 16, 4, 1), Tile(64, 32, 4, 1)),
+    160: (Tile(16, 32, 4, 1), Tile(64, 32, 4, 1)),
     256: (Tile(16, 16, 4, 1),),
+}
+_FLOAT32_TILES = {
+    ATTEND: _USUAL_FLOAT32,
+    QUERY_GRADIENTS: {**_USUAL_FLOAT32, 128: (Tile(32, 32, 4, 1), Tile(64, 32, 4, 1))},
+    KEY_GRADIENTS: {**_USUAL_FLOAT32, 160: (Tile(16, 32, 4, 1), Tile(16, 16, 4, 1))},
 }
 _LONG_FLOAT32 = Tile(128, 32, 8, 1)
 # Single accesses take many registers, and are too rare for a kernel of each width.
@@ -124,18 +130,28 @@ def columns_for(dim: int, is_aligned: bool) -> int:
     return min(columns for columns in (PIECES if is_aligned else _UNALIGNED_TILES) if columns >= dim)
 
 
+def padded(columns: int) -> int:
+    return 1 << (columns - 1).bit_length()
+
+
+def suited_to(card: Card, needs: Needs) -> Needs:
+    """Only Hopper's products take wide or float32 pieces without spilling registers. Elsewhere these pad."""
+    if card.is_hopper or (needs.dtype.itemsize == 2 and needs.columns < 128):
+        return needs
+    return needs._replace(columns=padded(needs.columns))
+
+
 def choose_tile(needs: Needs, card: Card) -> Tile:
-    kernel, size, columns, aligned = needs.kernel, needs.size, needs.columns, needs.vector > 1
-    itemsize = needs.dtype.itemsize
+    kernel, size, columns, itemsize = needs.kernel, needs.size, needs.columns, needs.dtype.itemsize
     if not card.has_tensor_cores:
         # Without them a tile may have under 16 rows, and the widest needs that to fit 64 KiB.
         return Tile(8 if columns * itemsize > 512 else 16, 16, 4, 1)
     # Blackwell keeps the sums of products in 512 columns of tensor memory, and more factors in shared memory.
     has_tensor_memory = 100 <= card.capability < 120
-    if not aligned:
+    if needs.vector == 1:
         tile = _UNALIGNED_TILES[columns]
     elif itemsize == 2:
-        as_tuned = card.capability == H100.capability and not needs.mask and not needs.dropout
+        as_tuned = card.is_hopper and not needs.mask and not needs.dropout
         tile = [one for one in _HALF_TILES[kernel][columns][: 1 + size] if as_tuned or not one.tma][-1]
         tile = tile if as_tuned and not needs.windowed else tile._replace(registers=None)
         if has_tensor_memory and columns == 256 and kernel != ATTEND:
@@ -143,7 +159,7 @@ def choose_tile(needs: Needs, card: Card) -> Tile:
     elif (kernel, columns) == (ATTEND, 128) and size >= LONG and not (needs.mask or has_tensor_memory):
         tile = _LONG_FLOAT32
     else:
-        tile = _FLOAT32_TILES[columns][: 1 + size][-1]
+        tile = (_FLOAT32_TILES[kernel] if card.is_hopper else _USUAL_FLOAT32)[columns][: 1 + size][-1]
     return fitted(tile, needs, card)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.ops.attention.gpu.plan import Kernel, arguments_of, heads_together, kernel_for, needs_of
-from kernellab.ops.attention.gpu.tile_sizes import ATTEND, LONG, Card, Needs, Tile, fitted
+from kernellab.ops.attention.gpu.tile_sizes import ATTEND, LONG, Card, Needs, Tile, fitted, padded, suited_to
 from kernellab.ops.attention.operands import NO_LIMIT, Geometry
 
 SPARE_WORDS = 4
@@ -130,28 +130,24 @@ def _part_length(uncut: int, keys: int, is_uneven: bool, width: int, decoder: De
     parts = _WAVES * decoder.resident / uncut
     if uncut <= decoder.resident and not is_uneven:
         # Heads narrower than those it was tuned for keep fewer bytes on their way.
-        filling = decoder.filling * 2 * _padded(decoder.kernel.build.columns) // max(width, 1)
+        filling = decoder.filling * 2 * padded(decoder.kernel.build.columns) // max(width, 1)
         parts = max(filling // uncut, math.ceil(_FULL_ENOUGH * filling / uncut))
         parts = min(parts, decoder.resident // uncut)
     return max(_SHORTEST_PART, math.ceil(keys / parts))
 
 
-def _padded(columns: int) -> int:
-    return 1 << (columns - 1).bit_length()
-
-
 @functools.cache
 def decoder_for(needs: Needs, is_tall: bool, card: Card) -> Decoder:
     """With the `Build` of `attend`, but for its tile. Memory sets the pace here, so being careful is free."""
-    padded = _padded(needs.columns)
+    columns = padded(needs.columns)
     # Memory is slower to deliver the pieces of narrow rows than their padding is to compute.
-    needs = needs._replace(columns=max(needs.columns, min(_TUNINGS)))
+    needs = suited_to(card, needs._replace(columns=max(needs.columns, min(_TUNINGS))))
     plain = kernel_for(needs, card)
-    tile, filling, resident = _TUNINGS[padded][is_tall]
-    if needs.mask and not is_tall and padded in _MASKED:
-        tile, filling, resident = _MASKED[padded]
+    tile, filling, resident = _TUNINGS[columns][is_tall]
+    if needs.mask and not is_tall and columns in _MASKED:
+        tile, filling, resident = _MASKED[columns]
     if needs.vector == 1 or needs.dtype == torch.float32:
-        tile, filling, resident = plain.tile if is_tall else _SMALL_TILES[padded], 2, 2
+        tile, filling, resident = plain.tile if is_tall else _SMALL_TILES[columns], 2, 2
     tile = fitted(tile, needs, card) if card.has_tensor_cores else plain.tile
     build = dataclasses.replace(plain.build, outer=tile.outer, inner=tile.inner, careful=True)
     early = card.capability >= _HOPPER and not card.is_interpreter

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from kernellab.ops.attention.gpu.plan import vector_of
-from kernellab.ops.attention.gpu.tile_sizes import H100, Card
+from kernellab.ops.attention.gpu.tile_sizes import Card
 from kernellab.ops.attention.operands import FIRST_MATRIX, Geometry
 from kernellab.runtime.backends import TRIED_TRITONS, is_tried_triton, triton_release
 from kernellab.runtime.guards import Guard, Path
@@ -104,7 +104,7 @@ HOPPER: Path[Facts] = Path(
         ),
         Guard(
             "Hopper",
-            lambda call: call.card.capability == H100.capability and not call.card.is_interpreter,
+            lambda call: call.card.is_hopper and not call.card.is_interpreter,
             lambda call: (
                 "Gluon has no interpreter"
                 if call.card.is_interpreter
