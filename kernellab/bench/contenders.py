@@ -19,7 +19,7 @@ OURS = "kernellab"
 TORCH = "torch"
 COMPILED = "torch.compile"
 FLAG_GEMS = "flag_gems"
-DENSE, DECODE = "dense", "decode"
+DENSE, DECODE, HEADS = "dense", "decode", "heads"
 """The groups in which each of torch's back ends for attention races too."""
 
 _MOST_COMPILED_INPUTS = 20

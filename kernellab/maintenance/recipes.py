@@ -11,7 +11,7 @@ import torch
 
 from kernellab.bench import costs, end_to_end, unpadding
 from kernellab.bench.attention_peers import FLEX
-from kernellab.bench.contenders import COMPILED, DECODE, DENSE, FLAG_GEMS, OURS, TORCH
+from kernellab.bench.contenders import COMPILED, DECODE, DENSE, FLAG_GEMS, HEADS, OURS, TORCH
 from kernellab.bench.figures import Figures
 from kernellab.lab.lessons.attention import call_profile
 from kernellab.lab.lessons.scan.errors import ERRORS
@@ -33,8 +33,8 @@ FIGURES: dict[str, Callable[[torch.device], Figures]] = {
 
 SECONDS = {"cuda": 0.3, "cpu": 1.5}
 """For each row of the suite. A shared CPU needs longer to even out."""
-_OWN_PEERS = {DENSE: [FLEX], DECODE: [], "heads": []}
-"""Beside torch's back ends, which race in the first two anyway."""
+_OWN_PEERS = {DENSE: [FLEX], DECODE: [], HEADS: []}
+"""In place of the usual ones. torch's back ends race in `dense` and `decode` anyway."""
 _LONGER = {DENSE: 3}
 """Its rows have six contenders, whose calls take milliseconds."""
 _RANDOM_ROWS = {"cuda": 600, "cpu": 150}

@@ -11,7 +11,7 @@ from typing import Self
 from kernellab.bench import Machine, Results, Row
 from kernellab.bench.attention_peers import FLEX
 from kernellab.bench.cliffs import BEHIND_TORCH, NEAR_FLOOR
-from kernellab.bench.contenders import DECODE, DENSE, FLAG_GEMS, OURS, TORCH, way_name
+from kernellab.bench.contenders import DECODE, DENSE, FLAG_GEMS, HEADS, OURS, TORCH, way_name
 from kernellab.bench.figures import NOTHING, Figures, markdown
 from kernellab.bench.rates import bar_cells, rate_cells
 from kernellab.bench.table import LARGE_FLOOR_US, microseconds
@@ -29,7 +29,7 @@ TITLES = {
     "attention": "attention, against torch's fastest way",
     "window": "attention in a window",
     DENSE: "dense attention, against torch's default",
-    "heads": "dense attention on 197 tokens, by head dim",
+    HEADS: "the same on short sequences",
     DECODE: "few queries over a long cache",
     "new-shapes": "small calls, no shape twice",
 }

@@ -149,20 +149,39 @@ def test_a_t4_is_said_to_use_no_tensor_cores(monkeypatch):
     assert "no tensor cores" in repr(kl.explain(kl.scaled_dot_product_attention, *torch.ones(3, 2, 4, 8)))
 
 
+def launches_for(batch, heads, length, dim, dtype):
+    shapes = [(batch, count, length, dim) for count in (heads, 1, 1)]
+    inputs = tuple(Layout(one, dense_strides(one), dtype, torch.device("cuda", 0)) for one in shapes)
+    options = Options(SDPA, 0.0, False, None, False)
+    return plan.plan_forward(Call(inputs, plan.describe_output(inputs, options), options, "triton")).work
+
+
+@pytest.mark.usefixtures("true_tiles")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_one_head_dim_needs_five_compilations_at_most(dtype, monkeypatch):
+    monkeypatch.setattr(plan, "card_of", lambda device: tile_sizes.H100)
+    shapes = list(itertools.product((1, 7, 300), (1, 16), (2, 32, 33, 300, 600, 2048, 20_000)))
+    for dim in (7, *tile_sizes.PIECES):
+        assert 1 <= len({launch[0] for one in shapes for launch in launches_for(*one, dim, dtype)}) <= 5
+
+
 @pytest.mark.usefixtures("true_tiles")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_random_shapes_need_a_dozen_compilations_at_most(dtype, monkeypatch):
     monkeypatch.setattr(plan, "card_of", lambda device: tile_sizes.H100)
-    chance, options, needed = random.Random(0), Options(SDPA, 0.0, False, None, False), set()
-    for_hopper = set()
+    chance, needed, for_hopper = random.Random(0), set(), set()
     for _ in range(200):
         length = chance.randint(1, chance.choice([32, 300, 5000]))
         dim = chance.choice([chance.randint(1, 256), 8 * chance.randint(1, 32)])
-        shapes = [(2, heads, length, dim) for heads in (chance.randint(1, 9), 1, 1)]
-        inputs = tuple(Layout(one, dense_strides(one), dtype, torch.device("cuda", 0)) for one in shapes)
-        call = Call(inputs, plan.describe_output(inputs, options), options, "triton")
-        for launch in plan.plan_forward(call).work:
+        for launch in launches_for(2, chance.randint(1, 9), length, dim, dtype):
             (for_hopper if isinstance(launch, hopper.Launch) else needed).add(launch[0])
     assert 1 <= len(needed) <= 12
     # Hopper's kernel is as wide as the heads are, so it is compiled once for each width that they round to.
     assert len(for_hopper) == len({build.widths for build in for_hopper}) <= 9
+
+
+def test_registers_are_capped_only_in_the_kernel_that_the_cap_was_tuned_for():
+    needs = Needs(KEY_GRADIENTS, LONG, 80, HALF, 8, None, 1, False, False, False, False)
+    assert kernel_for(needs, tile_sizes.H100).tile.registers
+    for more in ({"grouped": True}, {"windowed": True}, {"dropout": True}, {"mask": HALF}):
+        assert kernel_for(needs._replace(**more), tile_sizes.H100).tile.registers is None

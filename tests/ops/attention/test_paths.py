@@ -85,13 +85,14 @@ def test_dropout_path(device):
 @pytest.mark.parametrize(
     ("heads", "length", "dim", "detail"),
     [
-        (132, 20, 64, "64 queries by 32"),
-        (133, 20, 64, "16 queries by 32"),
+        (100, 20, 64, "64 queries by 32"),
+        (128, 20, 64, "16 queries by 32"),
         (2, 2048, 128, "64 queries by 64"),
-        (9, 2048, 128, "128 queries by 128"),
+        (8, 2048, 128, "128 queries by 128"),
         (1, 77, 72, "64 + 16 columns"),
         (1, 77, 96, "64 + 32 columns"),
         (1, 77, 136, "128 + 32 columns"),
+        (1, 77, 76, ", 128 columns"),
     ],
 )
 def test_tiles_follow_the_heads_and_whether_the_card_is_full(heads, length, dim, detail):

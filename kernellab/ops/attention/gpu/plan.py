@@ -36,7 +36,8 @@ SEQUENCES_PER_LISTER = 32
 _TINY_LENGTH = 32
 _MEDIUM_LENGTH = 256
 _HUGE_MEAN_LENGTH = 2048
-_HUGE_ROWS = 128
+_LARGEST_OUTER_TILE = 128
+_NEARLY_ALL = 0.9
 _WORTH_A_LAUNCH = 2048
 _MOST_HEADS_TOGETHER = 16
 _FARTHEST_NEAR_STRIDE = 2**22
@@ -105,6 +106,7 @@ class Build:
 
     @property
     def edges(self) -> tuple[int, ...]:
+        """Piece i holds the columns from `edges[i]` up to `edges[i + 1]`."""
         return tuple(itertools.accumulate(self.widths, initial=0))
 
     @property
@@ -128,7 +130,7 @@ class Kernel:
     def detail(self) -> str:
         build, side = self.build, "keys" if self.name == KEY_GRADIENTS else "queries"
         detail = f"tiles of {build.outer} {side} by {build.inner}"
-        detail += f", {' + '.join(map(str, build.widths))} columns wide" * (len(build.widths) > 1)
+        detail += f", {' + '.join(map(str, build.widths))} columns wide"
         detail += ", with 16-byte accesses" if build.vector > 1 else ", element by element"
         detail += " by the copy engine" * build.tma
         return detail + ", skipping those outside the window" * build.windowed
@@ -174,9 +176,8 @@ def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
     reach = terms.left + (0 if terms.causal else terms.right)
     size = MEDIUM if min(*longest, reach) <= _MEDIUM_LENGTH * (2 if name == ATTEND else 1) else LONG
     mean = min(sizes.queries, sizes.keys) // (sizes.sequences if geometry.is_ragged else 1)
-    if min(mean, reach) >= _HUGE_MEAN_LENGTH and fills(
-        card, sizes.sequences * sizes.heads * mean // _HUGE_ROWS
-    ):
+    largest_tiles = sizes.sequences * sizes.heads * mean // _LARGEST_OUTER_TILE
+    if min(mean, reach) >= _HUGE_MEAN_LENGTH and fills(card, largest_tiles):
         size = HUGE
     kernel = _choose_kernel(name, size, geometry, card)
     mostly_tiny = (
@@ -194,7 +195,8 @@ def _launches(name: str, geometry: Geometry, card: Card) -> list[Launch]:
 
 
 def fills(card: Card, programs: int) -> bool:
-    return programs > card.processors
+    """Whether nearly every multiprocessor gets a program."""
+    return programs >= _NEARLY_ALL * card.processors
 
 
 def cut_into_tiles(

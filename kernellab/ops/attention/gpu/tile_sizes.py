@@ -54,7 +54,7 @@ class Tile(NamedTuple):
     stages: int
     registers: int | None = None
     tma: bool = False
-    """Whether Hopper's copy engine loads the inner tiles. Setting it up pays only in long loops."""
+    """Whether Hopper's copy engine loads the inner tiles, in one piece. That pays only in long loops."""
 
 
 # The fastest tiles on an H100, by kernel and columns: from `TINY` on, as far as they differ.
@@ -80,13 +80,14 @@ _HALF_TILES = {
     KEY_GRADIENTS: {
         48: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 1, 128), Tile(64, 32, 4, 3, 128)),
         64: (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1, 128), Tile(64, 32, 4, 3)),
-        80: (Tile(16, 32, 1, 1), Tile(64, 32, 4, 3, 168)),
+        80: (Tile(16, 32, 1, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3, 168)),
         96: (Tile(16, 32, 2, 1), Tile(64, 32, 4, 3)),
         128: (Tile(32, 32, 4, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
         160: (Tile(16, 32, 2, 1), Tile(64, 16, 4, 3), Tile(64, 32, 4, 3)),
         256: (Tile(16, 32, 4, 1), Tile(32, 32, 4, 2), Tile(64, 64, 8, 2)),
     },
 }
+_WIDEST_ON_BLACKWELL = {QUERY_GRADIENTS: Tile(64, 32, 4, 2), KEY_GRADIENTS: Tile(64, 32, 8, 2)}
 _USUAL_FLOAT32 = {
     **dict.fromkeys((48, 64, 80, 96), (Tile(32, 32, 2, 1), Tile(64, 32, 4, 1))),
     128: (Tile(32, 32, 4, 1),),
@@ -127,15 +128,17 @@ def caveat(device: torch.device) -> str | None:
 
 @functools.lru_cache(512)
 def columns_for(dim: int, is_aligned: bool) -> int:
+    """Of the narrowest tile that holds a head."""
     return min(columns for columns in (PIECES if is_aligned else _UNALIGNED_TILES) if columns >= dim)
 
 
 def padded(columns: int) -> int:
+    """To a power of two."""
     return 1 << (columns - 1).bit_length()
 
 
 def suited_to(card: Card, needs: Needs) -> Needs:
-    """Only Hopper's products take wide or float32 pieces without spilling registers. Elsewhere these pad."""
+    """Other cards than Hopper pad wide heads and float32: there pieces spill far more registers."""
     if card.is_hopper or (needs.dtype.itemsize == 2 and needs.columns < 128):
         return needs
     return needs._replace(columns=padded(needs.columns))
@@ -153,9 +156,10 @@ def choose_tile(needs: Needs, card: Card) -> Tile:
     elif itemsize == 2:
         as_tuned = card.is_hopper and not needs.mask and not needs.dropout
         tile = [one for one in _HALF_TILES[kernel][columns][: 1 + size] if as_tuned or not one.tma][-1]
-        tile = tile if as_tuned and not needs.windowed else tile._replace(registers=None)
-        if has_tensor_memory and columns == 256 and kernel != ATTEND:
-            tile = _shrunk(tile) or tile
+        if not as_tuned or needs.windowed or needs.grouped:
+            tile = tile._replace(registers=None)
+        if has_tensor_memory and columns == 256 and kernel != ATTEND and size > TINY:
+            tile = _WIDEST_ON_BLACKWELL[kernel]
     elif (kernel, columns) == (ATTEND, 128) and size >= LONG and not (needs.mask or has_tensor_memory):
         tile = _LONG_FLOAT32
     else:

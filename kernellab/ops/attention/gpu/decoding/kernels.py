@@ -97,7 +97,9 @@ def decode(
         )
         token, head = _token_and_head(rows, sizes)
         source = matrix(addresses.query, strides.query, spans.query, head, sizes.dim, BUILD)
-        query = [tl.load(*_piece(source, token, rows, piece, BUILD), 0.0) for piece in columns_of(BUILD)]
+        query = [
+            tl.load(*_across_heads(source, token, rows, piece, BUILD), 0.0) for piece in columns_of(BUILD)
+        ]
         key_matrix = matrix(addresses.key, strides.key, spans.key, key_head, sizes.dim, BUILD)
         value_matrix = matrix(addresses.value, strides.value, spans.value, key_head, sizes.value_dim, BUILD)
         unmasked_begin, unmasked_stop = queries - 1 + band.lowest, tl.minimum(band.highest, keys - 1) + 1
@@ -211,7 +213,7 @@ def _token_and_head(rows: tl.tuple, sizes: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _piece(
+def _across_heads(
     heads: tl.tuple, token: tl.tensor, rows: tl.tuple, columns: tl.tensor, BUILD: tl.constexpr
 ) -> tl.tuple:
     """Pointers to one token of each of several heads' matrices, and which of these elements exist."""
@@ -257,7 +259,7 @@ def _finish(
     target = matrix(addresses.output, strides.output, rows.span, head, sizes.value_dim, BUILD)
     output = scaled(whole.output, tl.where(whole.row_sum == 0, 0.0, 1 / whole.row_sum))
     for at in tl.static_range(len(output)):
-        pointers, inside = _piece(target, token, rows, columns_of(BUILD)[at], BUILD)
+        pointers, inside = _across_heads(target, token, rows, columns_of(BUILD)[at], BUILD)
         tl.store(pointers, output[at].to(BUILD.dtype), inside)
     if addresses.statistics != 0:
         row_maxes, log_sums = row_pair(addresses.statistics, strides.statistics, rows.span, head)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernellab.ops.attention.gpu.plan import Kernel, arguments_of, heads_together, kernel_for, needs_of
-from kernellab.ops.attention.gpu.tile_sizes import ATTEND, LONG, Card, Needs, Tile, fitted, padded, suited_to
+from kernellab.ops.attention.gpu.tile_sizes import ATTEND, LONG, Card, Needs, Tile, fitted, padded
 from kernellab.ops.attention.operands import NO_LIMIT, Geometry
 
 SPARE_WORDS = 4
@@ -34,7 +34,7 @@ class Tuning(NamedTuple):
     """Those that fit there."""
 
 
-# The fastest half-precision tiles on an H100, by columns: for up to 16 rows, and for more.
+# The fastest half-precision tiles on an H100, by padded columns: for up to 16 rows, and for more.
 _TUNINGS = {
     64: (Tuning(Tile(16, 64, 2, 3), 2, 6), Tuning(Tile(64, 64, 4, 3), 2, 3)),
     128: (Tuning(Tile(16, 32, 2, 3), 2, 6), Tuning(Tile(64, 64, 4, 3), 2, 2)),
@@ -139,16 +139,19 @@ def _part_length(uncut: int, keys: int, is_uneven: bool, width: int, decoder: De
 @functools.cache
 def decoder_for(needs: Needs, is_tall: bool, card: Card) -> Decoder:
     """With the `Build` of `attend`, but for its tile. Memory sets the pace here, so being careful is free."""
-    columns = padded(needs.columns)
-    # Memory is slower to deliver the pieces of narrow rows than their padding is to compute.
-    needs = suited_to(card, needs._replace(columns=max(needs.columns, min(_TUNINGS))))
-    plain = kernel_for(needs, card)
-    tile, filling, resident = _TUNINGS[columns][is_tall]
-    if needs.mask and not is_tall and columns in _MASKED:
-        tile, filling, resident = _MASKED[columns]
+    width = padded(needs.columns)
+    # Rows under 64 columns arrive more slowly in two pieces than padded.
+    plain = kernel_for(needs._replace(columns=max(needs.columns, 64)), card)
+    tile, filling, resident = _TUNINGS[width][is_tall]
+    if needs.mask and not is_tall and width in _MASKED:
+        tile, filling, resident = _MASKED[width]
     if needs.vector == 1 or needs.dtype == torch.float32:
-        tile, filling, resident = plain.tile if is_tall else _SMALL_TILES[columns], 2, 2
-    tile = fitted(tile, needs, card) if card.has_tensor_cores else plain.tile
+        tile, filling, resident = plain.tile if is_tall else _SMALL_TILES[width], 2, 2
+    tile = (
+        fitted(tile, needs._replace(columns=plain.build.columns), card)
+        if card.has_tensor_cores
+        else plain.tile
+    )
     build = dataclasses.replace(plain.build, outer=tile.outer, inner=tile.inner, careful=True)
     early = card.capability >= _HOPPER and not card.is_interpreter
     return Decoder(
