@@ -156,7 +156,8 @@ def choose_tile(needs: Needs, card: Card) -> Tile:
     elif itemsize == 2:
         as_tuned = card.is_hopper and not needs.mask and not needs.dropout
         tile = [one for one in _HALF_TILES[kernel][columns][: 1 + size] if as_tuned or not one.tma][-1]
-        if not as_tuned or needs.windowed or needs.grouped:
+        # Under a cap, a loop over heads around a pipelined one spills.
+        if not as_tuned or needs.windowed or (needs.grouped and tile.stages > 1):
             tile = tile._replace(registers=None)
         if has_tensor_memory and columns == 256 and kernel != ATTEND and size > TINY:
             tile = _WIDEST_ON_BLACKWELL[kernel]
